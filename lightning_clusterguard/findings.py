@@ -1,0 +1,76 @@
+"""What a rule reports, and the error and the warning that carry it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+Severity = Literal["error", "warning"]
+
+
+@dataclass(frozen=True)
+class Fix:
+    """One `help:` line. The other fields say the same as `text`, for tools that apply it."""
+
+    text: str
+    arguments: Mapping[str, object] = field(default_factory=dict, hash=False)
+    """Arguments of `Trainer` or `Fabric` to set."""
+    options: Mapping[str, str | None] = field(default_factory=dict, hash=False)
+    """Long options of the launcher to set, or to drop where the value is None."""
+    variables: Mapping[str, str | None] = field(default_factory=dict, hash=False)
+    """Environment variables to export, or to unset where the value is None."""
+    prefix: str = ""
+    """A launcher to put before the command."""
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One cause: a headline that stands alone, notes with the evidence, and fixes of which any one is enough."""
+
+    code: str
+    headline: str
+    notes: Sequence[str] = ()
+    help: Sequence[Fix | str] = ()
+    severity: Severity = "error"
+    local: bool = False
+    """Whether other nodes may not see it, so that each node has to report it."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "notes", tuple(self.notes))
+        object.__setattr__(self, "help", self.fixes)
+
+    @property
+    def fixes(self) -> tuple[Fix, ...]:
+        return tuple(Fix(fix) if isinstance(fix, str) else fix for fix in self.help)
+
+    def __str__(self) -> str:
+        lines = [f"{self.severity}[{self.code}]: {self.headline}"]
+        lines += [f"  note: {note}" for note in self.notes]
+        lines += [f"  help: {'or ' if index else ''}{fix}" for index, fix in enumerate(self.help)]
+        return "\n".join(lines)
+
+
+def render(findings: Iterable[Finding]) -> str:
+    return "\n\n".join(map(str, findings))
+
+
+class ClusterConfigError(ValueError):
+    """The launch cannot run as asked. `findings` holds every cause."""
+
+    def __init__(self, findings: Iterable[Finding]) -> None:
+        self.findings = tuple(findings)
+        super().__init__(render(self.findings))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.findings,), self.__dict__
+
+
+class ClusterConfigWarning(UserWarning):
+    """The launch runs, but probably not as it was meant to."""
+
+
+def count(number: int, noun: str) -> str:
+    """`1 task`, `2 tasks`, `2 processes`."""
+    return f"{number} {noun}" + ("" if number == 1 else "es" if noun.endswith(("s", "ch")) else "s")

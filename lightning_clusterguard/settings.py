@@ -1,0 +1,72 @@
+"""What was asked for."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+
+class Processes(Enum):
+    """How a strategy gets its processes."""
+
+    ONE = "runs in one process"
+    RANKS = "takes the launcher's processes, or runs the script again for each device"
+    SPAWNED = "always starts one child a device"
+    UNKNOWN = "has its own way"
+
+
+@dataclass(frozen=True)
+class Requeue:
+    """The signal that the job asked Slurm for, and what would become of it."""
+
+    option: str
+    """The value of `--signal`, such as `B:USR1@60`."""
+    signal: str
+    to_batch_shell: bool
+    in_batch_shell: bool
+    """Whether this process replaced the batch shell through `exec`."""
+    script_traps: bool
+    handled: bool
+    lightning_signal: str | None
+    """The signal on which Lightning requeues, or None if it does not."""
+    scontrol_found: bool
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of a Trainer or Fabric, and what they met on this machine. None stands for not known (yet)."""
+
+    devices: int = 1
+    """How many a node."""
+    num_nodes: int = 1
+    devices_given: str = ""
+    """`devices` as it was written, if not as that count."""
+    auto_layout: bool = False
+    """Whether `num_nodes="auto"` was passed."""
+    auto_devices: bool = False
+    """Whether `devices` then came from the launcher too."""
+    accelerator: str = ""
+    auto_accelerator: bool = False
+    strategy: str = "ddp"
+    processes: Processes = Processes.RANKS
+    precision: str = "32-true"
+    plugin: str = ""
+    """The class name, if the script passed Lightning's own Slurm or torchrun environment."""
+    notebook: bool = False
+
+    starting: bool = True
+    """False while the Trainer is only being built."""
+    fitting: bool = False
+    group_size: int | None = None
+    """The size of a process group that this process has already joined."""
+    visible_gpus: int | None = None
+    native_bf16: bool | None = None
+    requeue: Requeue | None = None
+    resumed_hpc_checkpoint: str = ""
+    """The `hpc_ckpt` file that Lightning picked up without being asked to."""
+
+    @property
+    def world_size(self) -> int:
+        return self.devices * self.num_nodes
+
+    @property
+    def distributed(self) -> bool:
+        return self.processes in (Processes.RANKS, Processes.SPAWNED)

@@ -1,0 +1,35 @@
+import os
+from unittest import mock
+
+import pytest
+
+from tests.support.shell import cluster_available
+
+# With torch-xla installed, every Trainer would ask a cloud metadata host about TPUs.
+os.environ.update(TPU_SKIP_MDS_QUERY="1", TPU_ACCELERATOR_TYPE="v4-8")
+
+LAUNCHER_PREFIXES = ("SLURM", "CLUSTERGUARD", "TORCHELASTIC", "OMPI_", "PMI", "MASTER_")
+LAUNCHER_NAMES = ("RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "WORLD_SIZE")
+
+
+@pytest.fixture(autouse=True)
+def clean_environment():
+    """No test sees the launcher that started pytest, or what Lightning exported in an earlier test."""
+    with mock.patch.dict(os.environ):
+        for name in list(os.environ):
+            if name.startswith(LAUNCHER_PREFIXES) or name in LAUNCHER_NAMES:
+                del os.environ[name]
+        yield
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cluster") and not cluster_available():
+        pytest.skip("needs root, and the packages that tests/support/install-packages names")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"a skip is a failure in CI: {report.longrepr}"
+    return report

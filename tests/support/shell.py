@@ -1,0 +1,66 @@
+"""Run shell commands as a user would: on this host, or on the login host of a throw-away cluster."""
+
+import contextlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parents[2]
+MINICLUSTER = Path(__file__).with_name("minicluster")
+PATH = f"{Path(sys.executable).parent}:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+HANG_SECONDS = 300
+
+# `sbatch --wait` polls slowly, and does not follow a requeue.
+SUBMIT = """
+submit() {
+  id=$(sbatch --parsable -o job.out --open-mode=append "$@") || return
+  while squeue -h -j $id -t PD,CF,R,CG | grep -q .; do sleep 0.2; done
+  cat job.out
+  scontrol show job $id | grep -q JobState=COMPLETED
+}
+"""
+
+
+@dataclass
+class Result:
+    status: int
+    output: str
+
+    @property
+    def codes(self):
+        return sorted(set(re.findall(r"\bCG\d{3}\b", self.output)))
+
+
+def cluster_available():
+    tools = ("slurmctld", "slurmd", "srun", "munged", "ip", "nft", "mpirun.openmpi", "mpirun.mpich")
+    return os.geteuid() == 0 and all(shutil.which(tool, path=PATH) for tool in tools)
+
+
+def run(command, cwd, *, cluster=False, env=None):
+    """Run `command` in bash with a clean environment. On a cluster, `submit JOB.sh` runs a job to its end."""
+    variables = {
+        "PATH": PATH,
+        "HOME": str(cwd),
+        "OMP_NUM_THREADS": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+        **(env or {}),
+    }
+    words = [MINICLUSTER, "bash", "-c", SUBMIT + command] if cluster else ["bash", "-c", command]
+    log = Path(cwd, "shell.log")
+    with log.open("w") as output:
+        shell = subprocess.Popen(words, cwd=cwd, env=variables, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+    try:
+        status = shell.wait(HANG_SECONDS)
+    except subprocess.TimeoutExpired:
+        for process in [*psutil.Process(shell.pid).children(recursive=True), shell]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        raise AssertionError(f"the launch hung:\n{log.read_text(errors='replace')}") from None
+    return Result(status, log.read_text(errors="replace"))
