@@ -1,0 +1,107 @@
+"""Reads `#SBATCH` lines as sbatch does."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from .options import Option, Options, read_options
+from .slurm_options import SBATCH, invalid_values
+from .sources import normalise
+from .text import Text, Word, computed, join
+
+_DIRECTIVE = re.compile(r"#(?:SBATCH|SLURM)")
+_LOOKALIKE = re.compile(r"\s*#(?P<disabled>[#\s!]*)SBATCH\s+-", re.I)
+_PIECE = re.compile(r"""\\(?P<escaped>.?)|"(?P<double>[^"]*)"|'(?P<single>[^']*)'|(?P<plain>[^\s"'\\#]+)""", re.A)
+_FROM_VARIABLES = ("gres", "gpus", "gpus-per-node", "gpus-per-task", "gpu-bind", "job-name", "signal", "export")
+
+
+@dataclass
+class Directives:
+    options: Options = field(default_factory=Options)
+    """Those of the first component, where the job is heterogeneous."""
+    lines: list[Text] = field(default_factory=list)
+    rejected: list[tuple[Text, str]] = field(default_factory=list)
+    """What sbatch would refuse, and why."""
+    late: list[Text] = field(default_factory=list)
+    """Directives below `first_command`."""
+    misspelt: list[Text] = field(default_factory=list)
+    """Directives that are indented or not in capitals."""
+    disabled: list[Text] = field(default_factory=list)
+    """`##SBATCH` and `# SBATCH`, which is how people switch a directive off."""
+    first_command: Text | None = None
+    heterogeneous: bool = False
+    translated: bool = False
+    """Whether there are `#PBS` or `#BSUB` lines, which sbatch also reads."""
+
+
+def option_value(script_text: str, long_name: str) -> str | None:
+    """The value that sbatch takes from the directives for an option such as `--signal`."""
+    value = read_directives(computed(normalise(script_text))).options.value(long_name.removeprefix("--"))
+    return value.chars if value else None
+
+
+def read_directives(script: Text) -> Directives:
+    found = Directives()
+    components: list[list[Word]] = [[]]
+    for match in re.finditer(r".*\S.*", script.chars):
+        line = script[match.start() : match.end()]
+        if directive := _DIRECTIVE.match(line.chars):
+            if found.first_command:
+                found.late.append(line)
+                continue
+            found.lines.append(line)
+            for word in _split(line[directive.end() :], found):
+                if word.chars.lower() in ("hetjob", "packjob"):
+                    components.append([])
+                else:
+                    components[-1].append(word)
+        elif lookalike := _LOOKALIKE.match(line.chars):
+            (found.disabled if lookalike["disabled"] else found.misspelt).append(line)
+        elif line.chars.startswith(("#PBS", "#BSUB")):
+            found.translated = True
+        elif not found.first_command and not line.chars.lstrip().startswith("#"):
+            found.first_command = line
+    found.options, *others = (_read_component(words, found) for words in components)
+    found.heterogeneous = bool(others)
+    found.translated &= "ignore-pbs" not in found.options
+    return found
+
+
+def override(options: Options, variables: Mapping[str, str], command_line: Sequence[Option]) -> None:
+    """sbatch puts its command line above `SBATCH_*` variables, and those above directives."""
+    for name in _FROM_VARIABLES:
+        if value := variables.get("SBATCH_" + name.upper().replace("-", "_")):
+            options.given.append(Option(name, computed(value), (Word(computed(value), computed(value)),)))
+    options.given += command_line
+
+
+def _split(line: Text, found: Directives) -> list[Word]:
+    words, index = [], 0
+    while index < len(line.chars) and line.chars[index] != "#":
+        start, pieces = index, []
+        while piece := _PIECE.match(line.chars, index):
+            pieces.append(line[slice(*piece.span(piece.lastgroup or 0))])
+            index = piece.end()
+        if line.chars.startswith(("'", '"'), index):
+            found.rejected.append((line[index:], "a quote is not closed"))
+            break
+        if not pieces:
+            index += 1
+        elif (text := join(pieces)).chars:
+            words.append(Word(text, line[start:index]))
+    return words
+
+
+def _read_component(words: Sequence[Word], found: Directives) -> Options:
+    options = Options()
+    while words:
+        part = read_options(words, SBATCH)
+        options.given += part.given
+        options.foreign += part.foreign
+        options.rejected += part.rejected
+        if part.rest:
+            options.rejected.append((part.rest[0], f"`{part.rest[0].text}` is not an option"))
+        words = part.rest[1:]
+    found.rejected += [(word.written, reason) for word, reason in options.rejected]
+    found.rejected += [(option.words[0].written, reason) for option, reason in invalid_values(options)]
+    return options

@@ -1,0 +1,85 @@
+"""The options of sbatch and srun, and the values of those that decide the layout."""
+
+import re
+from collections.abc import Iterator
+
+from .options import Grammar, Option, Options
+from .text import Text
+
+_SHARED = """
+    account|A= acctg-freq= bb= bbf= begin|b= chdir|D= cluster-constraint= clusters|cluster|M= comment= constraint|C=
+    container= container-id= contiguous core-spec|S= cores-per-socket= cpu-freq= cpus-per-gpu= cpus-per-task|c=
+    deadline= delay-boot= dependency|d= distribution|m= error|e= exclude|x= exclusive=? export= extra=
+    extra-node-info|B= gid= gpu-bind= gpu-freq= gpus|G= gpus-per-node= gpus-per-socket= gpus-per-task= gres= gres-flags=
+    help|h hint= hold|H input|i= job-name|J= licenses|L= mail-type= mail-user= mcs-label= mem= mem-bind= mem-per-cpu=
+    mem-per-gpu= mincpus= network= nice=? no-kill|k=? nodefile|F= nodelist|w= nodes|N= ntasks|n= ntasks-per-core=
+    ntasks-per-gpu= ntasks-per-node|tasks-per-node= ntasks-per-socket= oom-kill-step=? output|o= open-mode=
+    overcommit|O oversubscribe|s partition|p= power= prefer= priority= profile= propagate=? qos|q= quiet|Q reboot
+    reservation= resv-ports=? segment= signal= sockets-per-node= spread-job stepmgr switches= test-only thread-spec=
+    threads-per-core= time|t= time-min= tmp= tres-bind= tres-per-task= uid= usage use-min-nodes verbose|v version|V
+    wckey=
+"""
+SBATCH = Grammar(
+    _SHARED
+    + """
+    array|a= batch= export-file= get-user-env=? ignore-pbs kill-on-invalid-dep= no-requeue parsable requeue=? wait|W
+    wait-all-nodes= wrap=
+    """
+)
+SRUN = Grammar(
+    _SHARED
+    + """
+    accel-bind= bcast=? bcast-exclude= compress=? cpu-bind|cpu_bind= disable-status|X epilog= exact external-launcher
+    het-group|pack-group= immediate|I=? jobid= kill-on-bad-exit|K=? label|l mpi= msg-timeout= multi-prog no-allocate|Z
+    overlap preserve-env|E prolog= pty=? quit-on-interrupt relative|r= send-libs=? slurmd-debug= task-epilog=
+    task-prolog= threads|T= unbuffered|u wait|W= wait-for-children
+    container-env= container-image= container-mount-home container-mounts= container-name= container-remap-root
+    container-workdir= container-writable environment= no-container-entrypoint no-container-mount-home
+    no-container-remap-root
+    """
+)
+
+COUNTS = ("ntasks", "ntasks-per-node", "ntasks-per-gpu", "cpus-per-task")
+LAYOUT = ("nodes", "ntasks", "ntasks-per-node", "ntasks-per-gpu")
+GPUS = ("gres", "gpus", "gpus-per-node", "gpus-per-task", "gpu-bind")
+_EXCLUSIVE_PAIRS = (
+    ("mem", "mem-per-cpu"),
+    ("mem", "mem-per-gpu"),
+    ("mem-per-cpu", "mem-per-gpu"),
+    ("ntasks-per-gpu", "gpus-per-task"),
+    ("ntasks-per-gpu", "gpus-per-socket"),
+    ("ntasks-per-gpu", "ntasks-per-node"),
+)
+_NODE_COUNTS = re.compile(r"\s*\+?[0-9]+[kKmM]?([-,:][0-9]*[kKmM]?)*\s*")
+
+
+def invalid_values(options: Options) -> Iterator[tuple[Option, str]]:
+    """Each option that Slurm is sure to refuse, and why."""
+    for option in options.given:
+        if not option.value.known:
+            continue
+        if option.name in COUNTS and (option.value.integer or 0) < 1:
+            yield option, f"`--{option.name}` needs a whole number above 0, not `{option.value}`"
+        elif option.name == "nodes" and not _NODE_COUNTS.fullmatch(option.value.chars):
+            yield option, f"`--nodes` needs a number or a range, not `{option.value}`"
+    for first, second in _EXCLUSIVE_PAIRS:
+        if first in options and (later := options.get(second)):
+            yield later, f"`--{first}` and `--{second}` exclude each other"
+
+
+def gpu_count(value: Text | None, *, gres: bool = False) -> int | None:
+    """The GPUs in `a100:4`, or with `gres` in `gpu:a100:4,nvme:100`."""
+    if value is None or not value.known:
+        return None
+    total = 0
+    for request in value.chars.split(","):
+        fields = request.removeprefix("gres/").removeprefix("gres:").split(":")
+        if gres and fields[0] != "gpu":
+            continue
+        if re.fullmatch("[0-9]{1,9}", fields[-1]):
+            total += int(fields[-1])
+        elif gres and len(fields) <= 2:
+            total += 1
+        else:
+            return None
+    return total or None
