@@ -1,0 +1,39 @@
+"""The entry point that `import torch` calls. An exception here would break every program in the environment."""
+
+import sys
+from importlib.machinery import ModuleSpec
+
+_LIGHTNING = ("lightning", "lightning_fabric", "pytorch_lightning")
+
+
+class Tripwire:
+    """An import finder that finds nothing. Programs that never import Lightning pay for no more than this."""
+
+    armed = False
+
+    @classmethod
+    def find_spec(cls, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if cls.armed and name.partition(".")[0] in _LIGHTNING:
+            cls.armed = False
+            _install()
+        return None
+
+    @classmethod
+    def invalidate_caches(cls) -> None:
+        pass
+
+
+def on_torch_import() -> None:
+    if Tripwire not in sys.meta_path:
+        Tripwire.armed = True
+        sys.meta_path.insert(0, Tripwire)
+
+
+def _install() -> None:
+    try:
+        from .integration.attach import install_automatically
+
+        install_automatically()
+    except Exception as error:
+        # Written out, since what failed to import may be the module that words findings.
+        sys.stderr.write(f"warning[CG001]: clusterguard failed to load, so launches are not checked: {error!r}\n")

@@ -1,0 +1,32 @@
+"""Lightning's connector with the guard around it."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from ..report import Reporter
+from .flavours import Flavour
+from .guard import Guard
+from .request import Request, prepare
+
+
+def build(flavour: Flavour, init: Callable[..., None], connector: object, args: Any, kwargs: Any) -> None:
+    reporter = Reporter()
+    request: Request | None = None
+    with reporter.stepping_aside():
+        bound = inspect.signature(init).bind(*args, **kwargs)
+        bound.apply_defaults()
+        request = prepare(flavour, dict(bound.arguments), reporter)
+    if request is None:
+        return init(*args, **kwargs)
+
+    guard = Guard(flavour, connector, request, reporter)
+    try:
+        init(**request.arguments)
+    except Exception:
+        # Lightning trips over some wrong launches first, and blames the machine or raises a KeyError.
+        guard.explain_failure()
+        raise
+    with reporter.stepping_aside():
+        guard.watch()
+    guard.ask_a_registered_environment()

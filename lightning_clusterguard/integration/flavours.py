@@ -1,0 +1,34 @@
+"""Trainer and Fabric, each under its two import names."""
+
+from importlib import import_module
+from typing import Any, NamedTuple
+
+
+class Flavour(NamedTuple):
+    package: str
+    is_trainer: bool
+
+    @property
+    def connector_module(self) -> str:
+        return f"{self.package}.{'trainer.connectors.accelerator_connector' if self.is_trainer else 'connector'}"
+
+    @property
+    def connector_class(self) -> str:
+        return "_AcceleratorConnector" if self.is_trainer else "_Connector"
+
+    def module(self, name: str) -> Any:
+        return import_module(f"{self.package}.{name}")
+
+    @property
+    def accelerator_registry(self) -> Any:
+        return getattr(
+            self.module("accelerators"), "AcceleratorRegistry" if self.is_trainer else "ACCELERATOR_REGISTRY"
+        )
+
+
+FLAVOURS = (
+    Flavour("lightning.pytorch", is_trainer=True),
+    Flavour("lightning.fabric", is_trainer=False),
+    Flavour("pytorch_lightning", is_trainer=True),
+    Flavour("lightning_fabric", is_trainer=False),
+)

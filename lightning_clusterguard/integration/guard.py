@@ -1,0 +1,206 @@
+"""Accompanies one Trainer or Fabric from its connector to its first step, judging it as more becomes known."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from .. import config
+from ..environments import GuardedEnvironment, select_cluster_environment
+from ..findings import ClusterConfigError
+from ..launch import Launch, Starts
+from ..launchers import handover
+from ..layout import as_meant
+from ..report import Reporter, position
+from ..rules import judge
+from ..rules.faults import unusable_variable
+from ..settings import Processes, Settings
+from . import inspection
+from .flavours import Flavour
+from .hooks import hook, skip
+from .request import Request, launch_of, requested_settings, stock_plugin
+from .uneven import split_data_by_world_size
+
+
+class Guard:
+    # A script that has trained as a group may well go on to fit something small on rank 0 alone.
+    last_group_size: int | None = None
+
+    def __init__(self, flavour: Flavour, connector: Any, request: Request, reporter: Reporter) -> None:
+        self.flavour, self.connector, self.reporter = flavour, connector, reporter
+        self.written, self.environment, self.selected = request.written, request.environment, request.selected
+        self.settings = request.settings or Settings(starting=False)
+        self.understood = request.settings is not None
+
+    @property
+    def strategy(self) -> Any:
+        return self.connector.strategy
+
+    def explain_failure(self) -> None:
+        """Raise our findings in place of the connector's exception, if there are any."""
+        try:
+            with self.reporter.stepping_aside():
+                if self.understood:
+                    self.judge()
+        except ClusterConfigError as refusal:
+            raise refusal from None
+
+    def ask_a_registered_environment(self) -> None:
+        """Another package's environment raises its own errors, which are no fault of ours."""
+        environment, settings = self.environment, self.settings
+        if environment and self.selected and not isinstance(environment, GuardedEnvironment) and settings.distributed:
+            if config.mode() != "warn":
+                environment.validate_settings(num_devices=settings.devices, num_nodes=settings.num_nodes)
+
+    def watch(self) -> None:
+        """Judge the finished connector, and hook the public methods through which the strategy starts."""
+        strategy = self.strategy
+        self._read_strategy()
+        unusable = [unusable_variable(*item) for item in config.unusable_values().items()]
+        self.reporter.enforce(unusable, position(self.launch))
+        self.judge()
+        if self.settings.plugin:
+            # Lightning's check goes by the options that Slurm echoes, and refuses valid jobs. Ours stands in for it.
+            hook(self.environment, "validate_settings", skip)
+        if isinstance(self.environment, GuardedEnvironment):
+            self.environment.expect(replace(self.settings, starting=True), self.reporter)
+        self._correct_the_sampler()
+
+        hook(strategy.launcher, "launch", self._on_launch)
+        hook(strategy, "setup_environment", self._on_setup_environment)
+        if self.flavour.is_trainer:
+            hook(strategy, "load_checkpoint", self._on_load_checkpoint)
+            hook(strategy, "on_train_start", self._on_train_start)
+        else:
+            hook(strategy, "setup_optimizer", self._on_setup_optimizer)
+
+    @property
+    def launch(self) -> Launch:
+        if isinstance(self.environment, GuardedEnvironment):
+            return self.environment.launch
+        launch = launch_of(self.environment)
+        if self.settings.plugin:
+            return as_meant(launch, self.settings)
+        return Launch(starts=Starts.UNKNOWN, started_by_lightning=launch.started_by_lightning, outer=launch)
+
+    def judge(self, **facts: Any) -> None:
+        size = inspection.group_size() or (None if self.settings.distributed else Guard.last_group_size)
+        settings = self.settings = replace(self.settings, group_size=size, **facts)
+        if isinstance(self.environment, GuardedEnvironment):
+            self.environment.expect(settings, self.reporter)
+            self.environment.validate_settings(num_devices=settings.devices, num_nodes=settings.num_nodes)
+        elif not self.reporter.failed:
+            self.reporter.enforce(judge(self.launch, settings), position(self.launch))
+
+    def _read_strategy(self) -> None:
+        """What Lightning made of the arguments, or what the script has changed since."""
+        strategy = self.strategy
+        processes = inspection.processes_of_instance(strategy)
+        precision = strategy.precision_plugin if self.flavour.is_trainer else strategy.precision
+        self.settings = replace(
+            self.settings,
+            processes=processes,
+            devices=len(getattr(strategy, "parallel_devices", None) or [None]),
+            num_nodes=getattr(strategy, "num_nodes", self.settings.num_nodes if processes is Processes.SPAWNED else 1),
+            precision=str(getattr(precision, "precision", "")),
+        )
+        in_use = getattr(strategy, "cluster_environment", self.environment)
+        if in_use is not self.environment and self.settings.accelerator != "tpu":
+            self.environment, self.selected = in_use, False
+        if self.settings.plugin:
+            self.settings = replace(self.settings, plugin=stock_plugin(self.environment))
+
+    def _correct_the_sampler(self) -> None:
+        settings, launch = self.settings, self.launch
+        if settings.auto_devices and settings.distributed and launch.starts is Starts.RANKS:
+            if launch.world_size != settings.world_size:
+                split_data_by_world_size(self.strategy)
+
+    def _start(self, trainer: Any) -> None:
+        """Processes are about to start, perhaps not where the Trainer was built."""
+        self._read_strategy()
+        if self.selected:
+            environment = select_cluster_environment()
+            if type(environment) is not type(self.environment):
+                self._replace_environment(environment)
+        if self.settings.auto_layout or self.settings.visible_gpus:
+            self._follow_the_launcher()
+        self.judge(starting=True, fitting=inspection.is_fitting(trainer))
+        self._correct_the_sampler()
+        if self.settings.plugin == "SLURMEnvironment" and self.launch.main_address:
+            # Lightning's class takes the first host of the job, where this step may have no task.
+            os.environ.setdefault("MASTER_ADDR", self.launch.main_address)
+
+    def _replace_environment(self, environment: Any) -> None:
+        for holder in (self.connector, self.strategy, self.strategy.launcher):
+            if getattr(holder, "cluster_environment", None) is self.environment:
+                holder.cluster_environment = environment
+        self.environment = environment
+
+    def _follow_the_launcher(self) -> None:
+        here = requested_settings(self.flavour, self.written, launch_of(self.environment))
+        if here is None:
+            return
+        self.settings = replace(self.settings, auto_devices=here.auto_devices, visible_gpus=here.visible_gpus)
+        strategy, layout = self.strategy, (here.devices, here.num_nodes)
+        if (
+            here.auto_layout
+            and self.settings.distributed
+            and layout != (self.settings.devices, self.settings.num_nodes)
+        ):
+            if here.auto_devices:
+                accelerator = strategy.accelerator
+                strategy.parallel_devices = accelerator.get_parallel_devices(accelerator.parse_devices(here.devices))
+            strategy.num_nodes = here.num_nodes
+            if hasattr(strategy.launcher, "num_processes"):
+                strategy.launcher.num_processes, strategy.launcher.num_nodes = strategy.num_processes, here.num_nodes
+            self._read_strategy()
+
+    def _on_launch(self, launch: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if config.mode() != "off":
+            with self.reporter.stepping_aside():
+                self._start(kwargs.get("trainer"))
+                if not self.strategy.cluster_environment.creates_processes_externally:
+                    handover.record(os.environ, self.settings.world_size)
+        return launch(*args, **kwargs)
+
+    def _on_setup_environment(self, setup_environment: Callable[[], None]) -> None:
+        if config.mode() == "off":
+            return setup_environment()
+        with self.reporter.stepping_aside():
+            # `fabric run` goes past the launcher.
+            if self.strategy.launcher is None or not self.settings.starting:
+                self._start(inspection.trainer_of(self.strategy))
+        setup_environment()
+        with self.reporter.stepping_aside():
+            if (inspection.group_size() or 1) > 1:
+                Guard.last_group_size = inspection.group_size()
+            if self.settings.precision.startswith("bf16") and self.strategy.root_device.type == "cuda":
+                self.judge(native_bf16=inspection.has_native_bf16())
+
+    def _on_setup_optimizer(self, setup_optimizer: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """An optimizer is the first sign that Fabric is going to train."""
+        with self.reporter.stepping_aside():
+            if not self.settings.fitting:
+                self.judge(starting=True, fitting=True)
+        return setup_optimizer(*args, **kwargs)
+
+    def _on_load_checkpoint(self, load_checkpoint: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        with self.reporter.stepping_aside():
+            if self.settings.fitting and self.launch.slurm:
+                from .requeue import unasked_hpc_checkpoint
+
+                path = args[0] if args else kwargs.get("checkpoint_path")
+                self.judge(resumed_hpc_checkpoint=unasked_hpc_checkpoint(path, inspection.trainer_of(self.strategy)))
+        return load_checkpoint(*args, **kwargs)
+
+    def _on_train_start(self, on_train_start: Callable[[], None]) -> None:
+        on_train_start()
+        with self.reporter.stepping_aside():
+            job, environment = self.launch.slurm, self.connector.cluster_environment
+            if job and self.strategy.is_global_zero and job.rank == 0:
+                from .requeue import forward_requeue_signal, requeue_evidence
+
+                self.judge(requeue=requeue_evidence(job, environment))
+                if job.starts is Starts.SHELL:
+                    forward_requeue_signal(environment, self.strategy.launcher)

@@ -1,0 +1,122 @@
+"""The connector's arguments before Lightning sees them: the environment goes in, and "auto" becomes numbers."""
+
+import os
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..environments import GuardedEnvironment, select_cluster_environment
+from ..environments.stock import is_stock, lightning, loaded_modules, opted_out
+from ..launch import Launch, Starts
+from ..launchers import detect_launch
+from ..layout import is_auto, make_settings
+from ..report import Reporter
+from ..settings import Settings
+from .flavours import Flavour
+from .inspection import accelerator_class, accelerator_name, group_size, processes_of_instance
+
+
+@dataclass
+class Request:
+    arguments: dict[str, Any]
+    """What Lightning gets."""
+    written: dict[str, Any]
+    """`devices`, `num_nodes`, `accelerator` and `strategy` as the script gave them."""
+    environment: lightning.ClusterEnvironment | None
+    """None where Lightning is left to choose."""
+    selected: bool
+    settings: Settings | None
+    """None where the arguments make no sense, which is Lightning's to say."""
+
+
+def prepare(flavour: Flavour, arguments: dict[str, Any], reporter: Reporter) -> Request:
+    plugins = arguments["plugins"]
+    plugins = [] if plugins is None else list(plugins) if isinstance(plugins, Iterable) else [plugins]
+    arguments["plugins"] = plugins
+    written = {name: arguments[name] for name in ("devices", "num_nodes", "accelerator", "strategy")}
+
+    environment = _given_environment(arguments)
+    selected = bool(getattr(environment, "selected", False))
+    if environment is None and not _belongs_to_a_group_of_the_scripts():
+        environment, selected = select_cluster_environment(), True
+        plugins.append(environment)
+
+    launch = launch_of(environment)
+    settings = requested_settings(flavour, written, launch)
+    if is_auto(written["num_nodes"]):
+        arguments["num_nodes"] = settings.num_nodes if settings else 1
+        if settings and settings.auto_devices:
+            arguments["devices"] = settings.devices
+    if settings:
+        settings = replace(
+            settings, plugin=stock_plugin(environment), precision=str(arguments["precision"] or "32-true")
+        )
+        if isinstance(environment, GuardedEnvironment):
+            environment.expect(settings, reporter)
+            _drop_the_platforms_local_rank(environment.launch, settings)
+    return Request(arguments, written, environment, selected, settings)
+
+
+def launch_of(environment: object) -> Launch:
+    if isinstance(environment, GuardedEnvironment):
+        return environment.read_launch()
+    return detect_launch(os.environ, skip=() if is_stock(environment, "SLURMEnvironment") else opted_out())
+
+
+def requested_settings(flavour: Flavour, written: dict[str, Any], launch: Launch) -> Settings | None:
+    strategy = written["strategy"]
+    accelerator = accelerator_class(flavour, getattr(strategy, "_accelerator", None) or written["accelerator"])
+    name = accelerator_name(accelerator)
+    placed = getattr(strategy, "parallel_devices", None)
+    counted = name == "cuda" or str(written["devices"]) in ("auto", "-1")
+    available = accelerator.auto_device_count() if accelerator and counted else None
+    notebook = hasattr(sys, "ps1") or bool(sys.flags.interactive)
+    settings = make_settings(
+        launch,
+        devices=len(placed) if placed else written["devices"],
+        num_nodes=written["num_nodes"],
+        accelerator=name,
+        strategy=strategy.lower() if isinstance(strategy, str) else type(strategy).__name__,
+        available=available,
+        notebook=notebook,
+    )
+    return settings and replace(
+        settings,
+        processes=settings.processes if isinstance(strategy, str) else processes_of_instance(strategy),
+        auto_accelerator=written["accelerator"] == "auto" and not placed,
+        visible_gpus=available or None if name == "cuda" and not placed else None,
+        starting=False,
+    )
+
+
+def stock_plugin(environment: object) -> str:
+    """The class name of an instance of Lightning's own that we validate, or "" for any other."""
+    if is_stock(environment, "SLURMEnvironment"):
+        return "SLURMEnvironment"
+    # It also serves whatever else sets torchrun's three variables.
+    borrowed = "TORCHELASTIC_RUN_ID" not in os.environ and {"RANK", "LOCAL_RANK", "WORLD_SIZE"} <= os.environ.keys()
+    return "TorchElasticEnvironment" if is_stock(environment, "TorchElasticEnvironment") and not borrowed else ""
+
+
+def _given_environment(arguments: dict[str, Any]) -> Any:
+    bases = tuple(module.ClusterEnvironment for module in loaded_modules())
+    candidates = [getattr(arguments["strategy"], "cluster_environment", None), *arguments["plugins"]]
+    return next((candidate for candidate in candidates if isinstance(candidate, bases)), None)
+
+
+def _belongs_to_a_group_of_the_scripts() -> bool:
+    """Whether the script has started a process group that is not the launcher's, as Ray Train and mp.spawn do."""
+    size = group_size()
+    if size is None:
+        return False
+    launch = detect_launch(os.environ, skip=opted_out())
+    launchers_own = launch.starts is Starts.RANKS and launch.world_size == size and launch.launcher != "generic"
+    return not (launchers_own or launch.started_by_lightning)
+
+
+def _drop_the_platforms_local_rank(launch: Launch, settings: Settings) -> None:
+    """A platform that runs one command a node may set LOCAL_RANK=0, on which Lightning would start no processes."""
+    platforms_own = launch.launcher in ("generic", "azureml") and not launch.started_by_lightning
+    if platforms_own and launch.starts is Starts.NODES and settings.devices > 1:
+        os.environ.pop("LOCAL_RANK", None)

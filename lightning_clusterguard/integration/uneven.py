@@ -1,0 +1,26 @@
+"""On nodes of unequal size, `devices * num_nodes` is not the world size, but Lightning splits the data by it."""
+
+import inspect
+from typing import Any
+
+_MARK = "_clusterguard_splits_by_world_size"
+
+
+class _SamplerArguments(property):
+    """Lightning's `distributed_sampler_kwargs`, corrected for the strategies that carry the mark."""
+
+    def __get__(self, strategy: Any, owner: type | None = None) -> Any:
+        arguments = super().__get__(strategy, owner)
+        if strategy is not None and getattr(strategy, _MARK, False) and arguments:
+            if arguments.get("num_replicas") == strategy.num_nodes * strategy.num_processes:
+                return {**arguments, "num_replicas": strategy.world_size}
+        return arguments
+
+
+def split_data_by_world_size(strategy: Any) -> None:
+    # A property cannot be shadowed on one object, so this is the one patch on a strategy's class.
+    name = "distributed_sampler_kwargs"
+    current = inspect.getattr_static(type(strategy), name)
+    if not isinstance(current, _SamplerArguments):
+        setattr(type(strategy), name, _SamplerArguments(current.fget, current.fset))
+    setattr(strategy, _MARK, True)

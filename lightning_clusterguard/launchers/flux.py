@@ -1,0 +1,32 @@
+"""Flux: a task of `flux run` or `flux submit`. A batch or alloc shell has none of these variables."""
+
+from ..findings import Fix
+from ..launch import Launch
+from .mpi import place
+from .variables import Variables, ask_for
+
+
+def read(env: Variables) -> Launch | None:
+    if not all(map(env.exists, ("FLUX_TASK_RANK", "FLUX_TASK_LOCAL_ID", "FLUX_JOB_SIZE"))):
+        return None
+    size, nodes = env.need("FLUX_JOB_SIZE", least=1), env.need("FLUX_JOB_NNODES", least=1)
+    launch = Launch(
+        launcher="flux",
+        title="Flux",
+        marker="FLUX_TASK_RANK",
+        world_size=size,
+        num_nodes=nodes,
+        local_size=size if nodes == 1 else 1 if nodes == size else None,
+        rank=env.need("FLUX_TASK_RANK", below=size),
+        local_rank=env.need("FLUX_TASK_LOCAL_ID"),
+        gpu_binding="--setopt=gpu-affinity=per-task" if size > nodes and "CUDA_VISIBLE_DEVICES" in env else "",
+    )
+    # Flux places a job anywhere in its instance, so the hosts of a scheduler around it say nothing of rank 0.
+    return place(env, launch, env.text("FLUX_JOB_ID"), scheduler_hosts=False)  # ƒ2mLbLxT
+
+
+def ask(launch: Launch, per_node: int, nodes: int, gpus: int | None) -> Fix:
+    options: dict[str, str | None] = {"--nodes": str(nodes), "--tasks-per-node": str(per_node), "--ntasks": None}
+    if gpus:
+        options |= {"--gpus-per-node": str(gpus), "--setopt": "gpu-affinity=off", "--gpus-per-task": None}
+    return ask_for("Flux", options)

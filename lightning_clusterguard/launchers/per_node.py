@@ -1,0 +1,16 @@
+"""What the services that run one command on each node share."""
+
+from dataclasses import replace
+
+from ..launch import Launch, Starts
+from .variables import DEFAULT_PORT, Variables
+
+
+def per_node(env: Variables, launch: Launch, nodes: int, node_rank: int) -> Launch:
+    launch = replace(
+        launch, starts=Starts.NODES, world_size=nodes, num_nodes=nodes, rank=node_rank, node_rank=node_rank
+    )
+    if nodes == 1:
+        # Lightning's loopback address and free port let several runs share the machine.
+        return env.finish(replace(launch, main_address=None, address_source="", main_port=None))
+    return env.finish(replace(launch, main_port=launch.main_port or DEFAULT_PORT))

@@ -1,0 +1,69 @@
+"""Whether srun started this process as a task, or it runs in a shell that has much the same variables."""
+
+import os
+import re
+from pathlib import Path
+
+from .variables import Variables
+
+OPT_OUT_NAMES = ("bash", "interactive")
+
+_FIRST_RESERVED_STEP = 0xFFFFFFF0  # Batch and interactive steps lie above; Slurm 26.05 writes them as -5 and -6.
+_SHELL_STEP_DAEMON = re.compile(r"slurmstepd: \[\S+\.(batch|interactive|extern)\b")
+_SHELLS = {"ash", "bash", "csh", "dash", "fish", "ksh", "nu", "sh", "tcsh", "xonsh", "zsh"}
+_JOB_WIDE = ("SLURM_JOB_NODELIST", "SLURM_JOB_NUM_NODES", "SLURM_TASKS_PER_NODE", "SLURM_JOB_CPUS_PER_NODE")
+
+
+def is_task(env: Variables) -> bool:
+    step = env.text("SLURM_STEP_ID", "SLURM_STEPID")
+    if step and re.fullmatch(r"-?[0-9]{1,18}", step) and not 0 <= int(step) < _FIRST_RESERVED_STEP:
+        return False
+    if not (env.exists("SLURM_STEP_NUM_TASKS") or step):
+        return _is_task_behind_a_filter(env)
+    task = env.hint("SLURM_TASK_PID")
+    # A job submitted from inside a step inherits that step's variables.
+    if task and _SHELL_STEP_DAEMON.match(" ".join(command_line(_parent(task)))):
+        return False
+    if "SLURM_PTY_PORT" in env:
+        return env.hint("SLURM_STEP_NUM_TASKS") != 1 and not _typed_into_a_shell(env, task)
+    return True
+
+
+def _is_task_behind_a_filter(env: Variables) -> bool:
+    """Containers are often handed just the few variables that Lightning reads. A batch shell has many more."""
+    if env.hint("SLURM_PROCID"):
+        return True
+    in_shell = env.text("ENVIRONMENT") == "BATCH" or any(map(env.exists, _JOB_WIDE))
+    return not in_shell and all(map(env.exists, ("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID")))
+
+
+def _typed_into_a_shell(env: Variables, task: int | None) -> bool:
+    if task is None or not command_line(task):
+        return env.text("SLURM_JOB_NAME") in OPT_OUT_NAMES
+    between, pid = [], os.getpid()
+    while pid > 1 and pid != task:
+        between.append(pid)
+        pid = _parent(pid)
+    return any(_is_bare_shell(command_line(process)) for process in [task, *(between if pid == task else ())])
+
+
+def _is_bare_shell(words: list[str]) -> bool:
+    if not words or os.path.basename(words[0]).lstrip("-") not in _SHELLS:
+        return False
+    options = re.sub(r"--(rcfile|init-file)\0[^\0]*", "", "\0".join(words[1:])).split("\0")
+    return all(word.startswith("-") for word in options if word)
+
+
+# These two read /proc themselves: importing psutil would cost every task more than all the rules together.
+def command_line(pid: int) -> list[str]:
+    try:
+        return [word for word in os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0") if word]
+    except OSError:
+        return []
+
+
+def _parent(pid: int) -> int:
+    try:
+        return int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+    except (OSError, IndexError):
+        return 0

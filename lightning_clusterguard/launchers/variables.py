@@ -1,0 +1,78 @@
+"""What the launcher files share: reading variables while keeping the evidence, and wording options."""
+
+import re
+import zlib
+from collections.abc import Mapping
+from dataclasses import replace
+
+from ..findings import Fix
+from ..launch import Launch, Malformed
+
+DEFAULT_PORT = 29500
+_WHOLE_NUMBER = re.compile(r"\+?[0-9]{1,18}")
+_READ_BY_LIGHTNING = ("NODE_RANK", "GROUP_RANK", "LOCAL_RANK", "STANDALONE_PORT", "CUDA_VISIBLE_DEVICES")
+
+
+def whole_number(text: str | None) -> int | None:
+    return int(text) if text and _WHOLE_NUMBER.fullmatch(text.strip()) else None
+
+
+def port_for(name: str, offset: int = 0) -> int:
+    """A port below the ephemeral range, and clear of Lightning's and torchrun's own."""
+    return 25000 + (zlib.crc32(name.encode(errors="replace")) + offset) % 4000
+
+
+class Variables:
+    """One launcher's reading of the environment. An empty variable counts as unset."""
+
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self._environ = environ
+        self._seen: dict[str, str] = {}
+        self._malformed: dict[str, Malformed] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return self.text(name) is not None
+
+    def exists(self, name: str) -> bool:
+        return name in self._environ
+
+    def text(self, *names: str) -> str | None:
+        """The value of the first of `names` that has one."""
+        for name in names:
+            if value := self._environ.get(name, "").strip():
+                self._seen[name] = value
+                return value
+        return None
+
+    def hint(self, *names: str) -> int | None:
+        """A number that the launch can do without."""
+        return whole_number(self.text(*names))
+
+    def need(self, name: str, *, least: int = 0, below: int | None = None) -> int:
+        """A number that the launch needs. A bad one is noted for the rules, and reads as `least`."""
+        number = self.hint(name)
+        if number is not None and number >= least and (below is None or number < below or self._malformed):
+            return number
+        self.reject(name, f"a whole number from {least}" + (f" to {below - 1}" if below else " up"))
+        return least
+
+    def reject(self, name: str, expected: str) -> None:
+        self._malformed[name] = Malformed(name, self._environ.get(name), expected)
+
+    def finish(self, launch: Launch, *, own_address: bool = False) -> Launch:
+        """Add the evidence, and let MASTER_ADDR and MASTER_PORT override the launcher's choice."""
+        if not own_address and (address := self.text("MASTER_ADDR")):
+            launch = replace(launch, main_address=address, address_source="MASTER_ADDR")
+        if "MASTER_PORT" in self:
+            launch = replace(launch, main_port=self.need("MASTER_PORT", below=65536), shared_ports=())
+        for name in _READ_BY_LIGHTNING:
+            self.text(name)
+        return replace(launch, variables=dict(self._seen), malformed=tuple(self._malformed.values()))
+
+
+def ask_for(title: str, options: Mapping[str, str | None]) -> Fix:
+    joint = {True: "=", False: " "}
+    wanted = [name + joint[name.startswith("--")] + value for name, value in options.items() if value is not None]
+    dropped = [f"`{name}`" for name, value in options.items() if value is None]
+    text = f"ask {title} for `{' '.join(wanted)}`"
+    return Fix(text + (f" and drop any {', '.join(dropped)}" if dropped else ""), options=options)

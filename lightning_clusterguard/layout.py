@@ -1,0 +1,149 @@
+"""Where a launch and the script's arguments meet: `"auto"` values, and launches that can mean two things."""
+
+import ipaddress
+from dataclasses import replace
+
+from .launch import Launch, Starts
+from .launchers import without_launcher
+from .launchers.azureml import one_per_node
+from .launchers.variables import whole_number
+from .settings import Processes, Settings
+
+
+def is_auto(num_nodes: object) -> bool:
+    return str(num_nodes).strip().lower() in ("auto", "-1")
+
+
+def count_devices(devices: object, available: int | None) -> int | None:
+    """How many devices `4`, `"4"`, `"0,1"`, `[0, 1]`, `-1` or `"auto"` names. None if unknown or no such value."""
+    if isinstance(devices, (list, tuple)) or type(devices).__name__ == "ListConfig":
+        return len(devices) or None  # type: ignore[arg-type]
+    text = str(devices).strip()
+    if text in ("auto", "-1"):
+        return available or None
+    if "," in text:
+        return sum(1 for piece in text.split(",") if piece.strip()) or None
+    return whole_number(text) or None
+
+
+def processes_of(strategy: str, world_size: int, *, notebook: bool = False) -> Processes:
+    """What Lightning makes of a strategy's name."""
+    if strategy == "auto":
+        return Processes.ONE if world_size == 1 else Processes.SPAWNED if notebook else Processes.RANKS
+    if strategy.startswith("single") or strategy == "dp":
+        return Processes.ONE
+    if strategy.startswith(("ddp_spawn", "ddp_fork", "ddp_notebook", "xla")):
+        return Processes.SPAWNED
+    return Processes.RANKS if strategy.startswith(("ddp", "fsdp", "deepspeed")) else Processes.UNKNOWN
+
+
+def started_layout(launch: Launch, devices: int | None = None) -> tuple[int, int]:
+    """Processes on this node, and nodes, of a launcher that starts ranks. What it does not tell is worked out."""
+    per_node = launch.local_size
+    if per_node is None:
+        even_share = -(-launch.world_size // launch.num_nodes) if launch.num_nodes else None
+        per_node = max(even_share or min(devices or launch.world_size, launch.world_size), launch.local_rank + 1)
+    return per_node, launch.num_nodes or -(-launch.world_size // per_node)
+
+
+def make_settings(
+    launch: Launch,
+    *,
+    devices: object = "auto",
+    num_nodes: object = 1,
+    accelerator: str = "",
+    strategy: str = "auto",
+    available: int | None = None,
+    notebook: bool = False,
+) -> Settings | None:
+    """Settings from arguments as written. `available` is what `devices="auto"` finds. None if a count is unknown."""
+    auto_layout = is_auto(num_nodes)
+    per_node, nodes = count_devices(devices, available), whole_number(str(num_nodes))
+    auto_devices = False
+    if auto_layout and launch.starts is Starts.RANKS:
+        # On the CPU "auto" finds one device, which is no limit.
+        started, nodes = started_layout(launch, None if devices == "auto" and accelerator == "cpu" else per_node)
+        auto_devices = devices == "auto"
+        per_node = started if auto_devices else per_node
+    elif auto_layout:
+        nodes = launch.num_nodes or 1
+        if devices == "auto" and launch.devices_hint:
+            per_node, auto_devices = launch.devices_hint, True
+    if not per_node or not nodes:
+        return None
+    return Settings(
+        devices=per_node,
+        num_nodes=nodes,
+        devices_given="" if str(devices) == str(per_node) else repr(devices).replace("'", '"'),
+        auto_layout=auto_layout,
+        auto_devices=auto_devices,
+        accelerator=accelerator,
+        strategy=strategy,
+        processes=processes_of(strategy, per_node * nodes, notebook=notebook and nodes == 1),
+        notebook=notebook,
+    )
+
+
+def is_loopback(address: str | None) -> bool:
+    try:
+        return ipaddress.ip_address((address or "").strip("[]")).is_loopback
+    except ValueError:
+        return (address or "").lower().partition(".")[0] == "localhost"
+
+
+def as_meant(launch: Launch, settings: Settings) -> Launch:
+    """Where the variables allow two readings, take the one under which plain Lightning trains."""
+    if settings.plugin == "SLURMEnvironment":
+        return _as_stock_slurm_sees(launch)
+    if not settings.distributed or launch.starts in (Starts.NOTHING, Starts.UNKNOWN):
+        return launch
+    if launch.launcher in ("generic", "azureml") and launch.starts is Starts.RANKS:
+        return _world_size_may_count_nodes(launch, settings)
+    if launch.seen_by_lightning or settings.auto_layout:
+        return launch
+    if _joined_by_hand(launch, settings):
+        return without_launcher(launch)
+    if launch.launcher == "generic" and launch.world_size == settings.world_size and launch.rank < settings.num_nodes:
+        # RANK counts machines, but WORLD_SIZE counts their processes.
+        return replace(launch, num_nodes=settings.num_nodes, world_size=settings.num_nodes)
+    if _each_on_its_own(launch, settings):
+        return replace(without_launcher(launch), world_size=launch.world_size)
+    return launch
+
+
+def _as_stock_slurm_sees(launch: Launch) -> Launch:
+    step = launch.slurm
+    if (
+        step
+        and step.starts is not Starts.SHELL
+        and step.world_size == launch.world_size
+        and "SLURM_NTASKS" in step.variables
+    ):
+        return replace(step, starts=Starts.RANKS)
+    return launch
+
+
+def _world_size_may_count_nodes(launch: Launch, settings: Settings) -> Launch:
+    if settings.devices == 1 or launch.world_size != settings.num_nodes or (launch.local_size or 1) > 1:
+        return launch
+    if launch.launcher == "generic" and "NODE_RANK" in launch.variables:
+        return without_launcher(launch)
+    return one_per_node(launch) if launch.local_rank == 0 and launch.num_nodes is None else launch
+
+
+def _joined_by_hand(launch: Launch, settings: Settings) -> bool:
+    given = launch.variables
+    if settings.num_nodes == 1 or "MASTER_PORT" not in given or (launch.several_hosts and "MASTER_ADDR" not in given):
+        return False
+    if launch.starts is Starts.SHELL or launch.world_size == 1:
+        return True
+    return "NODE_RANK" in given and (launch.local_size == 1 or settings.devices == 1 or "LOCAL_RANK" in given)
+
+
+def _each_on_its_own(launch: Launch, settings: Settings) -> bool:
+    if settings.num_nodes > 1 or launch.world_size == 1 or launch.starts is Starts.SHELL:
+        return False
+    address = launch.variables.get("MASTER_ADDR")
+    if launch.starts is Starts.RANKS:
+        return settings.devices == 1
+    return address is None or is_loopback(address) or (launch.launcher == "generic" and launch.rank == 0)

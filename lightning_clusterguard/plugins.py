@@ -1,0 +1,31 @@
+"""What other packages add through entry points."""
+
+from functools import cache
+from importlib import metadata
+from typing import Any
+
+from .report import warn
+
+
+@cache
+def _entry_points() -> Any:
+    # One scan of the installed packages serves both groups.
+    return metadata.entry_points()
+
+
+@cache
+def load_plugins(group: str) -> dict[str, Any]:
+    """The loaded objects by name. The dict is shared, so a caller can drop one that turns out broken."""
+    loaded = {}
+    for entry in _entry_points().select(group=group):
+        try:
+            loaded[entry.name] = entry.load()
+        except Exception as error:
+            warn_of_broken_plugin(group, entry.name, error)
+    return loaded
+
+
+def warn_of_broken_plugin(group: str, name: str, error: Exception) -> None:
+    from .rules.faults import broken_plugin  # the rules load their plugins from here
+
+    warn(broken_plugin(group, name, error))

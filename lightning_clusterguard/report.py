@@ -1,0 +1,104 @@
+"""What becomes of findings at run time: raised, shown as warnings or dropped, and said once for a whole job."""
+
+import os
+import sys
+import time
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from types import TracebackType
+from typing import Any
+
+from . import config
+from .findings import ClusterConfigError, ClusterConfigWarning, Finding
+from .launch import Launch, Starts
+
+# torchrun, mpirun and `srun -K` end the job when any rank exits, so the others give the reporting rank a head start.
+HEAD_START_SECONDS = 3.0
+
+_shown: dict[Any, Any] = {}
+
+
+def warn(finding: Finding) -> None:
+    if finding.code not in config.ignored_codes():
+        # No source line: it would be one of ours, and tell the user nothing.
+        text = str(replace(finding, severity="warning"))
+        warnings.warn_explicit(f"\n{text}", ClusterConfigWarning, "clusterguard", 0, __package__, _shown)
+
+
+def position(launch: Launch) -> tuple[int, int]:
+    """This process's place among those that write to one log, in the job and on its node."""
+    child = os.environ.get("LOCAL_RANK", "0") != "0" and bool(launch.started_by_lightning)
+    if launch.starts in (Starts.NOTHING, Starts.UNKNOWN) and launch.outer:
+        launch = launch.outer
+    if child:
+        return launch.rank + int(os.environ["LOCAL_RANK"]), 1
+    shares_log = launch.starts is Starts.RANKS or launch.launcher == "slurm"
+    return (launch.rank, launch.local_rank) if shares_log else (0, 0)
+
+
+class Reporter:
+    """Enforces findings for one Trainer or Fabric, which is judged several times on its way to the first step."""
+
+    def __init__(self) -> None:
+        self.failed = False
+        self._said: set[tuple[str, str]] = set()
+
+    @contextmanager
+    def stepping_aside(self) -> Iterator[None]:
+        """Turn a fault of our own into one warning."""
+        try:
+            yield
+        except (ClusterConfigError, Warning):
+            raise
+        except Exception as error:
+            from .rules.faults import own_fault  # the rules report through this module
+
+            if not self.failed and os.environ.get("RANK", os.environ.get("SLURM_PROCID", "0")) == "0":
+                warn(own_fault(error))
+            self.failed = True
+
+    def enforce(self, findings: Iterable[Finding], place: tuple[int, int], *, in_step: bool = False) -> None:
+        """Raise or warn. `place` is as `position` gives it; `in_step` says that all ranks got here together."""
+        mode, ignored = config.mode(), config.ignored_codes()
+        kept = [finding for finding in findings if finding.code not in ignored and mode != "off"]
+        if mode == "strict":
+            kept = [replace(finding, severity="error") for finding in kept]
+        rank, local_rank = place
+        if mode != "warn" and any(finding.severity == "error" for finding in kept):
+            kept.sort(key=lambda finding: finding.severity != "error")
+            error = ClusterConfigError(kept)
+            reports = rank == 0 or (local_rank == 0 and any(finding.local for finding in kept))
+            _print_without_traceback(error, None if reports else rank, 0 if in_step else HEAD_START_SECONDS)
+            raise error
+        for finding in kept:
+            key = (finding.code, finding.headline)
+            if key not in self._said and (rank == 0 or (local_rank == 0 and finding.local)):
+                self._said.add(key)
+                warn(finding)
+
+
+def _print_without_traceback(error: ClusterConfigError, other_rank: int | None, head_start: float) -> None:
+    """If nothing catches `error`, one rank prints the report, and each other rank a single line."""
+    previous = getattr(sys.excepthook, "wrapped_by_clusterguard", sys.excepthook)
+
+    def hook(kind: type[BaseException], raised: BaseException, traceback: TracebackType | None) -> None:
+        if raised is not error:
+            previous(kind, raised, traceback)
+        elif other_rank is None:
+            say(str(error))
+        else:
+            time.sleep(head_start)
+            first = error.findings[0]
+            fix = f"; to fix it, {first.help[0]}" if first.help else ""
+            say(f"clusterguard: rank {other_rank} stopped ({first.code}): {first.headline}{fix}")
+
+    hook.wrapped_by_clusterguard = previous  # type: ignore[attr-defined]
+    sys.excepthook = hook
+
+
+def say(text: str) -> None:
+    """One write, so that the lines of different ranks do not mix."""
+    sys.stderr.write(f"{text}\n")
+    sys.stderr.flush()

@@ -1,0 +1,26 @@
+"""A rule compares what was started with what was asked for. It returns findings, and neither raises nor prints."""
+
+from ..findings import Finding
+from ..launch import Launch
+from ..plugins import load_plugins, warn_of_broken_plugin
+from ..settings import Settings
+from . import counts, gpus, meeting, requeue, shells, strategies  # noqa: F401  (importing a module lists its rules)
+from .catalog import RULES
+
+PLUGIN_GROUP = "lightning_clusterguard.rules"
+
+
+def judge(launch: Launch, settings: Settings) -> list[Finding]:
+    """Every finding of the built-in rules, in the order of their codes, then those of other packages."""
+    findings = [finding for code in sorted(RULES) for finding in RULES[code](launch, settings)]
+    plugins = load_plugins(PLUGIN_GROUP)
+    for name, rule in list(plugins.items()):
+        try:
+            found = list(rule(launch, settings) or ())
+            if not all(isinstance(finding, Finding) for finding in found):
+                raise TypeError("a rule has to yield Finding objects")
+            findings += found
+        except Exception as error:
+            del plugins[name]
+            warn_of_broken_plugin(PLUGIN_GROUP, name, error)
+    return findings

@@ -1,0 +1,33 @@
+"""Trouble with this package, its plugins or its own variables. None of it stops a launch."""
+
+import os
+
+from .. import __version__
+from ..findings import Finding
+from .catalog import page
+
+
+@page("CG001")
+def own_fault(error: BaseException) -> Finding:
+    """This package failed, and stepped aside.
+
+    The launch goes on as on plain Lightning. The usual cause is a Lightning release that moved the connector.
+    """
+    notes = [f"{type(error).__name__}: {error} (lightning-clusterguard {__version__})"]
+    fixes = ["upgrade lightning-clusterguard, or report the note above", "run `export CLUSTERGUARD=off` first"]
+    return Finding("CG001", "clusterguard failed, so this launch is not checked", notes, fixes, "warning")
+
+
+@page("CG002")
+def broken_plugin(group: str, name: str, error: BaseException) -> Finding:
+    """Another package's environment or rule failed, and is left out."""
+    notes = [f"{type(error).__name__}: {error}"]
+    fixes = ["upgrade or uninstall the package that provides it"]
+    return Finding("CG002", f"`{name}` of {group} failed, and is left out", notes, fixes, "warning")
+
+
+@page("CG003")
+def unusable_variable(name: str, expected: str) -> Finding:
+    """A CLUSTERGUARD variable has a value that means nothing, so its default holds."""
+    headline = f"{name}={os.environ[name][:80]!r} is ignored"
+    return Finding("CG003", headline, [], [f"set it to {expected}"], "warning")

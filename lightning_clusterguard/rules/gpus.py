@@ -1,0 +1,80 @@
+"""The GPUs that were allocated, against those that each process can see."""
+
+from collections.abc import Iterator
+
+from ..findings import Finding, Fix, count
+from ..launch import Launch, Starts
+from ..layout import started_layout
+from ..settings import Settings
+from .catalog import rule
+from .diagnosis import Cause, diagnose
+from .remedies import layout_fixes, passing, relaunch
+from .wording import processes
+
+
+def _on_a_node(launch: Launch, settings: Settings) -> str:
+    return processes(launch, max(launch.node_sizes, default=started_layout(launch, settings.devices)[0]))
+
+
+@rule("CG304")
+def gpus_bound_to_tasks(launch: Launch, settings: Settings) -> Iterator[Finding]:
+    """The launcher shows each task only its own GPUs, but Lightning picks a GPU by local rank.
+
+    `--gpus-per-task`, `--ntasks-per-gpu` and `--gpu-bind` all bind. Lightning then reports that the machine has too
+    few GPUs. Ask for GPUs by the node.
+    """
+    if diagnose(launch, settings) is Cause.GPU_BINDING:
+        seen = count(settings.visible_gpus or 0, "GPU")
+        headline = (
+            f"`{launch.gpu_binding}` shows each task {seen}, but the {_on_a_node(launch, settings)} of a node need all"
+        )
+        notes = [launch.evidence("CUDA_VISIBLE_DEVICES", "SLURM_GPUS_ON_NODE"), "Lightning picks a GPU by local rank"]
+        yield Finding("CG304", headline, list(filter(None, notes)), layout_fixes(launch, settings))
+
+
+@rule("CG305")
+def more_tasks_than_gpus(launch: Launch, settings: Settings) -> Iterator[Finding]:
+    """A node runs more processes than it shows GPUs."""
+    if diagnose(launch, settings) is Cause.TOO_FEW_GPUS:
+        seen = count(settings.visible_gpus or 0, "GPU")
+        headline = f"{launch.title} started {_on_a_node(launch, settings)} on a node, but they see only {seen}"
+        notes = list(filter(None, [launch.evidence("CUDA_VISIBLE_DEVICES", "SLURM_GPUS_ON_NODE")]))
+        by_hand = Fix(f"start {settings.visible_gpus} a node, and {passing(devices=settings.visible_gpus)}")
+        yield Finding("CG305", headline, notes, layout_fixes(launch, settings) or [by_hand], local=True)
+
+
+@rule("CG306")
+def allocated_gpus_unusable(launch: Launch, settings: Settings) -> Iterator[Finding]:
+    """The job has GPUs, but torch cannot use them, so `accelerator="auto"` chose the CPU.
+
+    A warning. The usual causes are a CPU build of torch, a driver older than torch's CUDA, and a container started
+    without its GPU option.
+    """
+    job = launch if launch.gpus else launch.slurm
+    hidden = launch.variables.get("CUDA_VISIBLE_DEVICES") == "-1"
+    if job and job.gpus and settings.auto_accelerator and settings.accelerator == "cpu" and not hidden:
+        headline = (
+            f"{job.title} allocated {count(job.gpus, 'GPU')} here, but torch sees none, so the job would run on the CPU"
+        )
+        fixes = [
+            Fix("install a build of torch that suits this node's GPU driver, and give any container the GPUs"),
+            passing(accelerator="cpu"),
+        ]
+        notes = [job.evidence("SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS", "SM_NUM_GPUS", "SKYPILOT_NUM_GPUS_PER_NODE")]
+        yield Finding("CG306", headline, list(filter(None, notes)), fixes, "warning", local=True)
+
+
+@rule("CG307")
+def allocated_gpus_idle(launch: Launch, settings: Settings) -> Iterator[Finding]:
+    """`devices="auto"` followed the launcher, which started fewer processes than the job has GPUs.
+
+    A warning: with `num_nodes="auto"`, each process takes one GPU and the rest stay idle.
+    """
+    if not (settings.auto_devices and settings.fitting and launch.starts is Starts.RANKS and not launch.uneven):
+        return
+    gpus = min(launch.gpus or 0, settings.visible_gpus or 0)
+    if gpus > settings.devices:
+        headline = f"{launch.title} started {processes(launch, settings.devices)} a node for {gpus} GPUs"
+        fix = relaunch(launch, Settings(devices=gpus, num_nodes=settings.num_nodes), gpus, settings.num_nodes)
+        notes = [f"{count(gpus - settings.devices, 'GPU')} a node would stay idle"]
+        yield Finding("CG307", headline, notes, [fix] if fix else [], "warning")

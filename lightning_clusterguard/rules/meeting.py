@@ -1,0 +1,171 @@
+"""The variables by which the processes find their rank and each other."""
+
+from collections.abc import Iterator
+
+from ..findings import Finding, Fix
+from ..launch import Launch, Malformed, Starts
+from ..launchers.variables import DEFAULT_PORT, whole_number
+from ..layout import is_loopback
+from ..settings import Processes, Settings
+from .catalog import rule
+from .diagnosis import Cause, diagnose
+from .remedies import passing, unsetting, with_srun
+from .wording import asked
+
+
+def _lightning_starts_now(launch: Launch, settings: Settings) -> bool:
+    """Whether Lightning is about to start processes, and nothing deeper is wrong."""
+    by_lightning = launch.starts in (Starts.NOTHING, Starts.SHELL, Starts.NODES) and not launch.started_by_lightning
+    ready = settings.distributed and settings.starting and settings.group_size is None and settings.accelerator != "tpu"
+    return by_lightning and ready and diagnose(launch, settings) is None
+
+
+def _has_port(launch: Launch) -> bool:
+    return launch.main_port is not None or "STANDALONE_PORT" in launch.variables
+
+
+@rule("CG201")
+def nodes_cannot_meet(launch: Launch, settings: Settings) -> Iterator[Finding]:
+    """`num_nodes` is above 1, but no launcher started the script and no MASTER_PORT is set.
+
+    Each node would pick a free port of its own and wait there for the others. This is reported when processes
+    would start, so building such a Trainer in a unit test is fine.
+    """
+    if not _lightning_starts_now(launch, settings) or settings.num_nodes == 1 or _has_port(launch):
+        return
+    by_hand = Fix(
+        f"run it on each node after `export MASTER_ADDR=<node 0's host> MASTER_PORT={DEFAULT_PORT} "
+        f"NODE_RANK=<0 to {settings.num_nodes - 1}>`"
+    )
+    fixes = [passing(num_nodes=1), by_hand]
+    notes = ["MASTER_PORT is not set, so this node would wait for the others on a port that they cannot know"]
+    job = launch.slurm
+    if job and job.starts is Starts.SHELL:
+        fixes.insert(0, with_srun(job, settings))
+    elif job:
+        notes.append("srun started the script, but it opts out of Slurm")
+    headline = f"`num_nodes={settings.num_nodes}`, but nothing started the other nodes or says where they meet"
+    yield Finding("CG201", headline, notes, fixes)
+
+
+@rule("CG202")
+def impossible_node_rank(launch: Launch, settings: Settings) -> Iterator[Finding]:
+    """NODE_RANK is not below `num_nodes`.
+
+    Nodes count from 0. Where NODE_RANK is unset, Lightning reads GROUP_RANK.
+    """
+    if launch.starts is not Starts.NOTHING or launch.node_rank < settings.num_nodes:
+        return
+    if _lightning_starts_now(launch, settings) and (settings.num_nodes == 1 or _has_port(launch)):
+        name = "NODE_RANK" if "NODE_RANK" in launch.variables else "GROUP_RANK"
+        last = settings.num_nodes - 1
+        fix = Fix(f"give each node its own `{name}` from 0 to {last}", variables={name: str(last)})
+        headline = f"{name}={launch.node_rank}, but `num_nodes={settings.num_nodes}` has no such node"
+        yield Finding("CG202", headline, ["nodes count from 0"], [fix if last else unsetting(name)])
+
+
+@rule("CG203")
+def stray_local_rank(launch: Launch, settings: Settings) -> Iterator[Finding]:
+    """LOCAL_RANK is set, but no launcher started the other processes.
+
+    Lightning takes the variable as a sign that all processes are running, and starts none. Starting each process
+    by hand is fine, and needs MASTER_PORT as well.
+    """
+    local_rank = whole_number(launch.variables.get("LOCAL_RANK"))
+    if local_rank is None or settings.processes is not Processes.RANKS or not _lightning_starts_now(launch, settings):
+        return
+    if local_rank >= settings.devices or (settings.devices > 1 and not _has_port(launch)):
+        headline = f"LOCAL_RANK={local_rank} is set, but no launcher started the processes of {asked(settings)}"
+        notes = ["with LOCAL_RANK set, Lightning starts none itself"]
+        yield Finding("CG203", headline, notes, [unsetting("LOCAL_RANK")])
+
+
+@rule("CG204")
+def loopback_on_several_hosts(launch: Launch, settings: Settings) -> Iterator[Finding]:
+    """MASTER_ADDR is a loopback address, but the launcher shows several hosts.
+
+    Each host would look for rank 0 on itself. Two nodes that share one host may use such an address.
+
+    Wrong:
+
+        #SBATCH --nodes=2 --ntasks-per-node=2
+        export MASTER_ADDR=localhost
+        srun python train.py
+        Trainer(devices=2, num_nodes=2)
+
+    Right:
+
+        #SBATCH --nodes=2 --ntasks-per-node=2
+        srun python train.py
+        Trainer(devices=2, num_nodes=2)
+    """
+    address = launch.main_address
+    shown = launch.outer if launch.starts is Starts.NOTHING and launch.outer else launch
+    if not (settings.distributed and shown.several_hosts and is_loopback(address)) or settings.group_size:
+        return
+    together = launch.starts is Starts.RANKS or settings.num_nodes > 1
+    # Platforms tell the main node its own address in this way.
+    on_main_node = shown.starts is Starts.NODES and shown.launcher != "slurm" and launch.node_rank == 0
+    if together and not on_main_node and launch.address_source == "MASTER_ADDR":
+        knows_hosts = launch is shown and launch.hosts
+        fix = unsetting("MASTER_ADDR") if knows_hosts else _export_address(shown)
+        headline = f"MASTER_ADDR={address} is each host's own address, but the job runs on several hosts"
+        yield Finding("CG204", headline, [f"the hosts are {shown.hosts[:200]}"] if shown.hosts else [], [fix])
+
+
+def _export_address(launch: Launch) -> Fix:
+    assignment = "MASTER_ADDR=<rank 0's host>"
+    how = {
+        "openmpi": f"give mpirun `-x {assignment}`",
+        "hydra": f"give mpiexec `-genv {assignment.replace('=', ' ')}`",
+    }
+    return Fix(how.get(launch.launcher, f"run `export {assignment}` first, on every node"))
+
+
+@rule("CG205")
+def malformed_variables(launch: Launch, settings: Settings) -> Iterator[Finding]:
+    """A variable that the launch needs is missing, or holds something unusable.
+
+    Launchers do not write such values. They come from a script's own `export`, or from ssh and containers, which
+    pass on part of a set. A variable that nothing needs is ignored.
+    """
+    malformed = list(launch.malformed) if diagnose(launch, settings) is Cause.MALFORMED else []
+    if _lightning_starts_now(launch, settings):
+        needed = ["NODE_RANK"] if settings.num_nodes > 1 and launch.starts is Starts.NOTHING else []
+        malformed += [
+            Malformed(name, launch.variables[name], "a whole number from 0 up")
+            for name in needed
+            if name in launch.variables and whole_number(launch.variables[name]) is None
+        ]
+    if not malformed:
+        return
+    states = [f"{bad.name} is not set" if bad.value is None else f"{bad.name}={bad.value[:80]!r}" for bad in malformed]
+    notes = [f"{bad.name} has to be {bad.expected}" for bad in malformed]
+    names = [bad.name for bad in malformed]
+    fixes = [Fix(f"correct whatever sets or drops {', '.join(names)}")]
+    if names == ["MASTER_PORT"]:
+        fixes = [Fix(f"run `export MASTER_PORT={DEFAULT_PORT}` first", variables={"MASTER_PORT": str(DEFAULT_PORT)})]
+    elif launch.marker and settings.num_nodes == 1 and not settings.plugin and "MASTER_PORT" not in names:
+        leftovers = unsetting(launch.marker, *(["LOCAL_RANK"] if "LOCAL_RANK" in launch.variables else []))
+        fixes.append(Fix(f"if {launch.title} did not start this process, {leftovers}", variables=leftovers.variables))
+    yield Finding("CG205", f"the launch variables are unusable: {', '.join(states)}", notes, fixes, local=True)
+
+
+@rule("CG206")
+def main_address_unknown(launch: Launch, settings: Settings) -> Iterator[Finding]:
+    """The job runs on several hosts, and nothing says which one has rank 0.
+
+    mpirun and Flux do not tell. Inside a Slurm, PBS or LSF job, mpirun's ranks use the job's first host, if they
+    can read the host list and rank 0 is there. With mpi4py installed, they ask each other.
+    """
+    if not (settings.distributed and launch.several_hosts and launch.main_address is None and settings.starting):
+        return
+    if settings.group_size is None and not launch.malformed:
+        headline = f"{launch.title} runs the job on several hosts, but does not say where rank 0 is"
+        yield Finding("CG206", headline, ["MASTER_ADDR is not set"], [_export_address(launch)])
+
+
+def unreadable_at_import(name: str, value: str) -> Finding:
+    """CG205, for a rank on which `import lightning` itself is about to fail."""
+    notes = [f"{name} has to be a whole number from 0 up, or Lightning cannot be imported"]
+    return Finding("CG205", f"the launch variables are unusable: {name}={value[:80]!r}", notes, [unsetting(name)])

@@ -1,0 +1,102 @@
+"""The fixes for a layout. Each mends all of it: the counts, the strategy and the GPUs."""
+
+from dataclasses import replace
+
+from ..findings import Fix
+from ..launch import Launch, Starts
+from ..launchers import ask_launcher
+from ..layout import started_layout
+from ..settings import Processes, Settings
+
+AUTO: dict[str, object] = {"devices": "auto", "num_nodes": "auto"}
+
+
+def passing(**arguments: object) -> Fix:
+    words = ", ".join(f"{name}={value!r}" for name, value in arguments.items()).replace("'", '"')
+    return Fix(f"pass `{words}`", arguments=arguments)
+
+
+def unsetting(*names: str) -> Fix:
+    return Fix(f"run `unset {' '.join(names)}` first", variables=dict.fromkeys(names))
+
+
+def both(first: Fix | None, arguments: dict[str, object]) -> Fix | None:
+    if first is None or not arguments:
+        return first
+    return replace(first, text=f"{first}, and {passing(**arguments)}", arguments=arguments)
+
+
+def changes(settings: Settings, per_node: int, nodes: int) -> dict[str, object]:
+    """The arguments that have to change for `settings` to run as that many ranks."""
+    arguments: dict[str, object] = {}
+    if settings.devices != per_node:
+        arguments["devices"] = per_node
+    if settings.num_nodes != nodes and not settings.auto_layout:
+        arguments["num_nodes"] = nodes
+    return arguments | _strategy(settings)
+
+
+def _strategy(settings: Settings) -> dict[str, object]:
+    cannot_join = settings.processes is Processes.SPAWNED or (not settings.distributed and settings.strategy != "auto")
+    unused = "_find_unused_parameters_true" if settings.strategy.endswith("_parameters_true") else ""
+    return {"strategy": f"ddp{unused}"} if cannot_join else {}
+
+
+def gpus_needed(launch: Launch, settings: Settings, per_node: int) -> int | None:
+    """How many GPUs a node to ask for anew, if the tasks would not each see enough."""
+    if settings.accelerator not in ("cuda", "gpu"):
+        return None
+    seen = settings.visible_gpus or launch.gpus or per_node
+    return per_node if seen < per_node or (launch.gpu_binding and per_node > 1) else None
+
+
+def relaunch(launch: Launch, settings: Settings, per_node: int, nodes: int) -> Fix | None:
+    asked = ask_launcher(launch, per_node, nodes, gpus_needed(launch, settings, per_node))
+    return both(asked, changes(settings, per_node, nodes))
+
+
+def layout_fixes(launch: Launch, settings: Settings, *, script_first: bool = False) -> list[Fix]:
+    """Change the launch to suit the script, the script to suit the launch, or let the script follow any launch."""
+    if launch.starts is Starts.NODES:
+        return _node_count_fixes(launch, settings)
+    per_node, nodes = started_layout(launch, settings.devices)
+    short_of_gpus = gpus_needed(launch, settings, max(launch.node_sizes, default=per_node))
+
+    to_script = None
+    if settings.distributed:
+        to_script = relaunch(launch, settings, settings.devices, nodes if settings.auto_layout else settings.num_nodes)
+    to_launch = None
+    if short_of_gpus and not launch.uneven:
+        to_launch = relaunch(launch, settings, per_node, nodes)
+    elif not launch.uneven and (arguments := changes(settings, per_node, nodes)):
+        to_launch = passing(**arguments)
+        if to_script and arguments.keys() == {"strategy"}:
+            to_script = None
+    fixes = [to_launch, to_script] if script_first else [to_script, to_launch]
+    if short_of_gpus and settings.visible_gpus and not launch.gpu_binding:
+        fixes.append(relaunch(launch, settings, settings.visible_gpus, nodes))
+    if not short_of_gpus and not settings.auto_devices:
+        follow = passing(**AUTO, **_strategy(settings))
+        fixes.append(replace(follow, text=f"{follow} to follow the launcher"))
+    return list(dict.fromkeys(filter(None, fixes)))
+
+
+def _node_count_fixes(launch: Launch, settings: Settings) -> list[Fix]:
+    fixes = [passing(num_nodes=launch.num_nodes, **({} if settings.distributed else _strategy(settings)))]
+    if not settings.auto_layout:
+        fixes.append(passing(num_nodes="auto", **({} if settings.distributed else _strategy(settings))))
+    if launch.launcher == "slurm" and settings.distributed:
+        fixes.append(ask_launcher(launch, 1, settings.num_nodes) or fixes[0])
+    return fixes
+
+
+def with_srun(job: Launch, settings: Settings) -> Fix:
+    """Start a script that now runs in a shell of `job` as ranks."""
+    # Inside a pty shell, that shell's own step holds the resources.
+    srun = "srun --overlap" if "SLURM_PTY_PORT" in job.variables else "srun"
+    fix = Fix(f"start it with `{srun} python ...`", prefix=srun)
+    fits = job.node_sizes == (settings.devices,) * settings.num_nodes and "SLURM_NTASKS" in job.variables
+    gpus = gpus_needed(job, settings, settings.devices)
+    if (gpus or not fits) and (asked := ask_launcher(job, settings.devices, settings.num_nodes, gpus)):
+        fix = replace(fix, text=f"{fix}, and {asked}", options=asked.options)
+    return both(fix, _strategy(settings)) or fix

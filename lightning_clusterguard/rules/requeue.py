@@ -1,0 +1,102 @@
+"""Slurm's signal before the time limit, and the checkpoint that Lightning writes on it. All are warnings."""
+
+from collections.abc import Iterator
+
+from ..findings import Finding, Fix
+from ..launch import Launch, Starts
+from ..settings import Requeue, Settings
+from .catalog import rule
+
+
+def _signal_fix(option: str, more: str = "") -> Fix:
+    return Fix(f"ask Slurm for `--signal={option}`{more}", options={"--signal": option})
+
+
+def _misses(launch: Launch, requeue: Requeue) -> bool:
+    if requeue.script_traps:
+        return False
+    if requeue.to_batch_shell:
+        return not requeue.in_batch_shell
+    return (launch.slurm or launch).starts is Starts.SHELL
+
+
+def _working_option(launch: Launch, requeue: Requeue) -> tuple[str, str]:
+    """The `--signal` value that reaches Lightning here, and what else that takes."""
+    name = requeue.signal if requeue.handled else requeue.lightning_signal or "USR1"
+    value = name + "".join(requeue.option.partition("@")[1:])
+    if (launch.slurm or launch).starts is not Starts.SHELL:
+        return value, ""
+    return f"B:{value}", "" if requeue.in_batch_shell else ", and start the script with `exec python ...`"
+
+
+@rule("CG311")
+def signal_goes_elsewhere(launch: Launch, settings: Settings) -> Iterator[Finding]:
+    """The job asks for a signal that will not reach Lightning.
+
+    Slurm sends `--signal` to the steps that srun started, or with `B:` to the batch shell alone. A script with a
+    `trap` is trusted to pass it on.
+    """
+    requeue = settings.requeue
+    if requeue and (requeue.handled or requeue.lightning_signal) and _misses(launch, requeue):
+        target = "the batch shell" if requeue.to_batch_shell else "the steps of srun"
+        headline = f"`--signal={requeue.option}` goes to {target}, so this process will not get it"
+        notes = ["the job would end at its time limit, with no checkpoint and no requeue"]
+        yield Finding("CG311", headline, notes, [_signal_fix(*_working_option(launch, requeue))], "warning")
+
+
+@rule("CG312")
+def nobody_listens(launch: Launch, settings: Settings) -> Iterator[Finding]:
+    """The job asks for a signal that nothing in this process handles.
+
+    Lightning listens for SIGUSR1, or the `requeue_signal` of its Slurm environment. It does not listen under
+    torchrun or mpirun, in a job that opts out of Slurm, or with `auto_requeue=False`.
+    """
+    requeue = settings.requeue
+    if (
+        not requeue
+        or requeue.handled
+        or _misses(launch, requeue)
+        or (requeue.to_batch_shell and not requeue.in_batch_shell)
+    ):
+        return
+    if requeue.lightning_signal:
+        headline = f"the job asks for SIG{requeue.signal}, but Lightning listens for SIG{requeue.lightning_signal}"
+        plugin = f"GuardedSLURMEnvironment(requeue_signal=signal.SIG{requeue.signal})"
+        fixes = [_signal_fix(*_working_option(launch, requeue)), Fix(f"pass `plugins=[{plugin}]`")]
+    else:
+        headline = f"the job asks for SIG{requeue.signal}, but Lightning's auto-requeue is off in this launch"
+        fixes = [
+            Fix(
+                "start it with `srun python ...` and `--signal=USR1@60`, with no opt-out and no other launcher between"
+            ),
+            Fix("drop `--signal`", options={"--signal": None}),
+        ]
+    yield Finding("CG312", headline, ["the signal would end the process without a checkpoint"], fixes, "warning")
+
+
+@rule("CG313")
+def scontrol_out_of_reach(launch: Launch, settings: Settings) -> Iterator[Finding]:
+    """The job asks for Lightning's requeue signal, but `scontrol` is not on the PATH.
+
+    Lightning requeues by running `scontrol requeue` on rank 0. Containers usually lack it.
+    """
+    requeue = settings.requeue
+    if requeue and requeue.signal == requeue.lightning_signal and not requeue.scontrol_found:
+        headline = f"the job asks for SIG{requeue.signal}, but Lightning cannot requeue it without `scontrol`"
+        notes = ["the checkpoint would be written, and the job would then run into its time limit"]
+        yield Finding("CG313", headline, notes, ["put `scontrol` on this process's PATH"], "warning")
+
+
+@rule("CG314")
+def checkpoint_of_another_job(launch: Launch, settings: Settings) -> Iterator[Finding]:
+    """A job that was never requeued is resuming from an `hpc_ckpt` file.
+
+    Under Slurm, Lightning loads the newest such file in `default_root_dir`, whichever job wrote it.
+    """
+    if path := settings.resumed_hpc_checkpoint:
+        fixes = [
+            "give this run a `default_root_dir` of its own, to start afresh",
+            'call `fit(..., ckpt_path="hpc")`, if it is meant to carry on',
+        ]
+        notes = ["the file is older than this process, and Slurm has not restarted this job"]
+        yield Finding("CG314", f"this new job resumes from {path}, which another job wrote", notes, fixes, "warning")
