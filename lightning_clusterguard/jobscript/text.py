@@ -11,10 +11,12 @@ ANY_WORDS = "\1"
 """The arguments that the script was submitted with."""
 PER_TASK = "\2"
 """A value that differs between the tasks of a step."""
+OWN_HOST = PER_TASK * 2
+"""The name of each task's own host."""
 SPOOL = "\3"
 """The folder of the copy of the script that Slurm runs."""
 
-_HOLE = re.compile("[\0-\3]")
+_HOLE = re.compile("[\0-\3]+")
 _INTEGER = re.compile(r"\s*[-+]?[0-9]{1,18}\s*")
 NOWHERE = -1
 

@@ -1,0 +1,38 @@
+"""The `clusterguard` command."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from .. import __version__
+
+_COMMANDS = {
+    "check": "check job scripts, without running them",
+    "doctor": "show what the guard sees here",
+    "explain": "print the page of a finding's code, or list the codes",
+}
+_BROKEN_PIPE = 141
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="clusterguard", description="Check how a Lightning job is launched.")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    words = sys.argv[1:] if arguments is None else list(arguments)
+    for name, summary in _COMMANDS.items():
+        subparser = commands.add_parser(name, help=summary, description=summary)
+        if words[:1] == [name]:  # No command waits for the imports of another.
+            import_module(f"{__name__}.{name}").add_arguments(subparser)
+    args = parser.parse_args(words)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status: int = import_module(f"{__name__}.{args.command}").run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more at exit.
+        return _BROKEN_PIPE
+    return status

@@ -1,0 +1,140 @@
+"""The output of `clusterguard check`: text, JSON, or annotations for GitHub Actions."""
+
+import json
+import os
+import re
+import sys
+from dataclasses import dataclass
+from typing import TextIO
+
+from ..jobscript.report import Outcome, Problem, Report
+from ..jobscript.sources import Place
+
+_COLOURS = {"error": "1;31", "warning": "1;33", "ok": "1;32", "not checked": "1;36", "margin": "34"}
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_WIDEST_LINE = 200
+
+
+@dataclass(frozen=True)
+class Refusal:
+    path: str
+    reason: str
+
+
+def _printable(text: str) -> str:
+    """A script's own escape sequences must not reach the terminal."""
+    return _CONTROL.sub("?", text)
+
+
+class Text:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._coloured = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+    def _paint(self, text: str, role: str) -> str:
+        return f"\x1b[{_COLOURS[role]}m{text}\x1b[0m" if self._coloured else text
+
+    def add(self, report: Report) -> None:
+        for problem in report.problems:
+            print(self._problem(problem, report.sources.place(problem.start)), end="\n\n", file=self._stream)
+        unchecked = [outcome for outcome in report.outcomes if outcome.not_checked]
+        for outcome in unchecked:
+            label = self._paint("not checked", "not checked")
+            print(
+                f"{report.sources.place(outcome.start)}: {label}: {_printable(outcome.not_checked)}", file=self._stream
+            )
+        summaries = dict.fromkeys(outcome.summary for outcome in report.outcomes if not outcome.not_checked)
+        if summaries and not report.problems:
+            print(f"{report.path}: {self._paint('ok', 'ok')}: {_printable('; '.join(summaries))}", file=self._stream)
+        elif not report.problems and not unchecked:
+            label = self._paint("not checked", "not checked")
+            print(f"{report.path}: {label}: no command that starts a Python program was found", file=self._stream)
+
+    def _problem(self, problem: Problem, place: Place) -> str:
+        finding = problem.finding
+        label = f"{finding.severity}[{finding.code}]"
+        headline, *details = _printable(str(finding)).removeprefix(label).split("\n")
+        line = place.source_line[:_WIDEST_LINE] + "..." * (len(place.source_line) > _WIDEST_LINE)
+        source = f"  {self._paint(f'{place.line} |', 'margin')} {_printable(line)}"
+        return "\n".join([f"{place}: {self._paint(label, finding.severity)}{headline}", source, *details])
+
+    def refuse(self, refusal: Refusal) -> None:
+        self._stream.flush()
+        print(f"clusterguard: cannot check {refusal.path}: {refusal.reason}", file=sys.stderr)
+
+    def finish(self) -> None:
+        self._stream.flush()
+
+
+class Json(Text):
+    def __init__(self, stream: TextIO) -> None:
+        super().__init__(stream)
+        self._scripts: list[dict[str, object]] = []
+
+    def add(self, report: Report) -> None:
+        findings = [_finding(problem, report.sources.place(problem.start)) for problem in report.problems]
+        launches = [_launch(outcome, report.sources.place(outcome.start)) for outcome in report.outcomes]
+        self._scripts.append({"path": report.path, "unreadable": None, "findings": findings, "launches": launches})
+
+    def refuse(self, refusal: Refusal) -> None:
+        super().refuse(refusal)
+        self._scripts.append({"path": refusal.path, "unreadable": refusal.reason, "findings": [], "launches": []})
+
+    def finish(self) -> None:
+        print(json.dumps({"version": 1, "scripts": self._scripts}, indent=2), file=self._stream)
+
+
+def _finding(problem: Problem, place: Place) -> dict[str, object]:
+    finding = problem.finding
+    return {
+        "code": finding.code,
+        "severity": finding.severity,
+        "headline": finding.headline,
+        "notes": list(finding.notes),
+        "help": [fix.text for fix in finding.fixes],
+        "path": place.path,
+        "line": place.line,
+        "column": place.column,
+        "source_line": place.source_line,
+    }
+
+
+def _launch(outcome: Outcome, place: Place) -> dict[str, object]:
+    return {
+        "path": place.path,
+        "line": place.line,
+        "program": outcome.program or None,
+        "launcher": outcome.launcher or None,
+        "nodes": outcome.layout.nodes,
+        "processes": outcome.layout.tasks,
+        "processes_per_node": outcome.layout.per_node,
+        "summary": outcome.summary,
+        "not_checked": outcome.not_checked or None,
+    }
+
+
+class GitHub(Text):
+    def add(self, report: Report) -> None:
+        for problem in report.problems:
+            finding, place = problem.finding, report.sources.place(problem.start)
+            message = str(finding).partition("]: ")[2]
+            self._annotate(
+                finding.severity, message, file=place.path, line=place.line, col=place.column, title=finding.code
+            )
+        for outcome in report.outcomes:
+            if outcome.not_checked:
+                place = report.sources.place(outcome.start)
+                self._annotate("notice", outcome.not_checked, file=place.path, line=place.line, title="not checked")
+
+    def refuse(self, refusal: Refusal) -> None:
+        self._annotate("error", f"cannot check it: {refusal.reason}", file=refusal.path)
+
+    def _annotate(self, level: str, message: str, **properties: object) -> None:
+        def escaped(value: object, special: str) -> str:
+            return re.sub(f"[%\r\n{special}]", lambda match: f"%{ord(match[0]):02X}", str(value))
+
+        listed = ",".join(f"{name}={escaped(value, ':,')}" for name, value in properties.items())
+        print(f"::{level} {listed}::{escaped(_printable(message), '')}", file=self._stream)
+
+
+FORMATS = {"text": Text, "json": Json, "github": GitHub}

@@ -1,0 +1,168 @@
+"""Puts one run of a Lightning program before the rules.
+
+Whatever is not known is chosen to suit the launch, and where several values are possible each is tried. So a
+finding holds however the open questions come out.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice, product
+
+from ..findings import Finding
+from ..launchers import detect_launch
+from ..launchers.variables import whole_number
+from ..layout import as_meant, count_devices, is_auto, make_settings
+from ..rules import judge
+from .layouts import Job
+from .prediction import predict_requeue, predict_variables, visible_gpus
+from .program.reader import Program
+from .program.trainers import Trainer
+from .program.values import Missing, Value, class_name, known, only, otherwise, plain
+from .trace import Run
+
+_DEFAULTS = {"devices": "auto", "num_nodes": 1, "accelerator": "auto", "strategy": "auto"}
+_STRATEGY_CLASSES = {"DDPStrategy": "ddp", "FSDPStrategy": "fsdp", "DeepSpeedStrategy": "deepspeed"}
+_MOST_CASES = 200
+
+
+@dataclass(frozen=True)
+class Case:
+    """One way in which the Trainer's arguments may come out. None stands for not known."""
+
+    trainer: Trainer
+    devices: object
+    num_nodes: object
+    accelerator: str | None
+    strategy: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    findings: list[Finding]
+    trainer: Trainer
+    unknown: tuple[str, ...]
+    """The arguments that could not be determined."""
+    ranks: int | None
+    follows_launcher: bool = False
+
+
+@dataclass(frozen=True)
+class Judge:
+    run: Run
+    program: Program
+    job: Job
+    script: str
+    in_job: bool
+    alone: bool
+    """Whether nothing else in the script may start the other nodes."""
+
+    def verdict(self) -> Verdict:
+        cases = list(islice((case for trainer in self.program.trainers for case in _cases(trainer)), _MOST_CASES + 1))
+        verdicts = [self._judge(case) for case in cases[:_MOST_CASES]]
+        mildest = min(verdicts, key=lambda v: (any(f.severity == "error" for f in v.findings), bool(v.findings)))
+        unknown = {name for verdict in verdicts for name in verdict.unknown}
+        if not mildest.findings and any(verdict.findings for verdict in verdicts):
+            varying = {name for name in _DEFAULTS if len({repr(getattr(case, name)) for case in cases}) > 1}
+            unknown |= varying - {"strategy", "accelerator"} or varying
+        if len(cases) > _MOST_CASES:
+            return Verdict([], mildest.trainer, ("devices", "num_nodes"), None)
+        return replace(mildest, unknown=tuple(name for name in _DEFAULTS if name in unknown))
+
+    def _judge(self, case: Case) -> Verdict:
+        run = self.run
+        layout = run.lines[-1].layout if run.lines else self.job.layout
+        gpus = None if self.program.survey.chooses_gpus else visible_gpus(run, self.job)
+        accelerator = "cuda" if case.accelerator == "gpu" or (case.accelerator == "auto" and gpus) else case.accelerator
+        if accelerator not in ("cpu", "cuda", "auto", None):
+            return Verdict([], case.trainer, ("accelerator",), None)
+        gpus = gpus if accelerator == "cuda" else None
+        available = 1 if accelerator == "cpu" else gpus
+        follows = is_auto(case.num_nodes) and case.devices == "auto" and bool(run.lines)
+        devices = None if follows else count_devices(case.devices, available)
+        nodes = whole_number(str(case.num_nodes))
+        sizes = layout.closest_to(devices, nodes)
+        assumed: dict[str, object] = {}
+        if not devices and not follows:
+            assumed["devices"] = sizes[0] if run.lines else 1
+        if not nodes and not is_auto(case.num_nodes):
+            assumed["num_nodes"] = len(sizes) if run.lines else 1
+        if len(assumed) == 2 and run.lines:
+            assumed = {"devices": "auto", "num_nodes": "auto"}
+
+        variables = predict_variables(run, self.job, sizes, in_job=self.in_job)
+        if not run.lines and self.alone and not run.state.opaque and "NODE_RANK" not in variables:
+            # At run time this variable suggests that the other nodes are started by hand. The script shows otherwise.
+            variables.pop("MASTER_PORT", None)
+        launch = detect_launch(variables)
+        settings = make_settings(
+            launch,
+            devices=assumed.get("devices", case.devices),
+            num_nodes=assumed.get("num_nodes", case.num_nodes),
+            accelerator=accelerator or "",
+            strategy=case.strategy,
+            available=available,
+        )
+        if settings is None:
+            return Verdict([], case.trainer, ("devices",), None)
+        default_signals = self.program.readable and not self.program.survey.own_signals and case.trainer.fits
+        settings = replace(
+            settings,
+            fitting=case.trainer.fits,
+            visible_gpus=gpus,
+            plugin=_plugin(case.trainer),
+            requeue=predict_requeue(run, self.job, launch, self.script) if default_signals else None,
+        )
+        findings = [f for f in judge(as_meant(launch, settings), settings) if self._holds(f, bool(assumed))]
+        notes = [
+            f"`{name}` could not be determined; no other value than {value} does better"
+            for name, value in assumed.items()
+        ]
+        if run.lines and not layout.fixed:
+            notes.append("the script leaves the placement of the tasks open; no other placement does better")
+        findings = [replace(f, notes=[*_without_stand_ins(f), *(notes if f.code < "CG2" else ())]) for f in findings]
+        ranks = None if assumed else settings.world_size
+        return Verdict(findings, case.trainer, tuple(assumed), ranks, follows)
+
+    def _holds(self, finding: Finding, assumed: bool) -> bool:
+        """False where the rule's evidence is something that the script or the program may yet change."""
+        if finding.code.startswith("CG2"):
+            unseen = self.run.state.opaque and finding.code in ("CG201", "CG203", "CG206")
+            return not (self.program.survey.sets_meeting_variables or unseen or not self.alone)
+        if finding.code in ("CG106", "CG107"):
+            return self.alone
+        return not ((finding.code == "CG108" and self.run.varies_by_task) or (finding.code == "CG307" and assumed))
+
+
+def _without_stand_ins(finding: Finding) -> list[str]:
+    return [note for note in finding.notes if "host[1-" not in note and "first-host" not in note]
+
+
+def _cases(trainer: Trainer) -> Iterator[Case]:
+    values = (otherwise(trainer.arguments.get(name), known(default)) for name, default in _DEFAULTS.items())
+    for devices, num_nodes, accelerator, strategy in product(*values):
+        name = None if accelerator.data is Missing.UNKNOWN else class_name(accelerator) or "auto"
+        for strategy_name in _strategies(strategy):
+            yield Case(trainer, _count(devices), _count(num_nodes), name, strategy_name)
+
+
+def _count(value: Value) -> object:
+    data = plain(value)
+    return None if isinstance(data, Missing) else data
+
+
+def _strategies(value: Value) -> tuple[str, ...]:
+    name = class_name(value)
+    if name in _STRATEGY_CLASSES:
+        return (_STRATEGY_CLASSES[name],)
+    if name == "SingleDeviceStrategy":
+        return ("single_device",)
+    return (name,) if name and name.islower() else ("auto", "ddp")
+
+
+def _plugin(trainer: Trainer) -> str:
+    values = trainer.arguments.get("plugins")
+    listed = only(values)
+    for plugin in listed if isinstance(listed, tuple) else [values]:
+        if len(plugin) == 1 and class_name(plugin[0]) in ("SLURMEnvironment", "TorchElasticEnvironment"):
+            return class_name(plugin[0])
+    return ""

@@ -1,0 +1,123 @@
+"""The launchers that a command line can start with: srun, mpirun, torchrun and `fabric run`."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from .layouts import Job, Layout, layout_of, number
+from .options import Grammar, Option, Options, read_options
+from .shell.state import State
+from .text import Text, Word, computed
+
+
+@dataclass(frozen=True)
+class LaunchLine:
+    kind: str
+    """`srun`, `mpirun`, `torchrun`, `fabric run`, or the name of a launcher whose layout is not predicted."""
+    word: Word
+    options: Options
+    layout: Layout = field(default_factory=Layout)
+    background: bool = False
+    undecided: bool = False
+    """Whether the line runs only under a condition that could not be worked out."""
+
+    @property
+    def start(self) -> int:
+        return self.word.written.start
+
+
+def _with_underscores(table: str) -> Grammar:
+    entries = ((entry.rstrip("="), "=" * entry.endswith("=")) for entry in table.split())
+    return Grammar(" ".join(f"{names}|{names.replace('-', '_')}{takes}" for names, takes in entries))
+
+
+TORCHRUN = _with_underscores(
+    """
+    nnodes= nproc-per-node= rdzv-backend= rdzv-endpoint= rdzv-id= rdzv-conf= standalone max-restarts= monitor-interval=
+    start-method= event-log-handler= role= module|m no-python run-path log-dir= redirects|r= tee|t= local-ranks-filter=
+    node-rank= master-addr= master-port= local-addr= logs-specs= numa-binding= use-env virtual-local-rank
+    """
+)
+FABRIC = _with_underscores("accelerator= strategy= devices= num-nodes= node-rank= main-address= main-port= precision=")
+MPIRUN = Grammar(
+    """
+    np|n|c= npernode|N|ppn|perhost= pernode map-by= bind-to= rank-by= x= host|H|hosts= hostfile|machinefile|f= wdir|wd=
+    oversubscribe allow-run-as-root report-bindings display-map tag-output verbose|v l envall genvall use-hwthread-cpus
+    """,
+    one_dash=True,
+)
+_TWO_VALUES = re.compile(r"--?(g?mca|g?env|prtemca|pmixmca)")
+_TORCHRUN_VARIABLES = ("nnodes", "nproc-per-node", "node-rank", "master-addr", "rdzv-backend", "rdzv-endpoint")
+
+
+def read_torchrun(word: Word, words: Sequence[Word], state: State, gpus: int | None) -> LaunchLine:
+    options = read_options(words, TORCHRUN)
+    for name in _TORCHRUN_VARIABLES:
+        if value := state.get("PET_" + name.upper().replace("-", "_")):
+            options.given.insert(0, Option(name, value, (Word(value, value),)))
+    per_node = options.value("nproc-per-node") or computed(1)
+    processes = gpus if per_node.chars == "gpu" else per_node.integer
+    least, most = node_range(options.value("nnodes"))
+    return LaunchLine("torchrun", word, options, _agents(options, least if least == most else None, processes))
+
+
+def read_fabric(word: Word, words: Sequence[Word]) -> LaunchLine:
+    """Its options may stand on either side of the program."""
+    options = read_options(words, FABRIC)
+    program, others = options.rest[:1], list(options.rest[1:])
+    while others:
+        later = read_options(others[:2], FABRIC)
+        first = later.given[0] if later.given and later.given[0].words[0] is others[0] else None
+        if first and others[0].chars.partition("=")[0][2:] in FABRIC.names:
+            options.given.append(first)
+        del others[: len(first.words) if first else 1]
+    options.rest = program
+    devices = options.value("devices") or computed(1)
+    nodes = options.value("num-nodes") or computed(1)
+    per_node = devices.chars.count(",") + 1 if "," in devices.chars and devices.known else devices.integer
+    return LaunchLine("fabric run", word, options, _agents(options, nodes.integer, per_node))
+
+
+def _agents(options: Options, nodes: int | None, per_node: int | None) -> Layout:
+    if options.incomplete:
+        return Layout()
+    return layout_of(nodes if (nodes or 0) > 0 else None, None, per_node if (per_node or 0) > 0 else None)
+
+
+def node_range(nnodes: Text | None) -> tuple[int | None, int | None]:
+    least, most = (nnodes or computed(1)).split(":")
+    return least.integer, (most or least).integer
+
+
+def read_mpirun(word: Word, words: Sequence[Word], job: Job, state: State) -> LaunchLine:
+    kept = list(words)
+    while position := next((i + 1 for i, w in enumerate(kept) if _TWO_VALUES.fullmatch(w.chars)), 0):
+        setting = kept[position : position + 2]
+        if "env" in kept[position - 1].chars and len(setting) == 2:
+            state.variables[setting[0].chars] = (setting[1].text,)
+            state.exported.add(setting[0].chars)
+        del kept[position - 1 : position + 2]
+    options = read_options(kept, MPIRUN)
+    for name, value in (option.value.split("=") for option in options.given if option.name == "x"):
+        if value:
+            state.variables[name.chars] = (value,)
+            state.exported.add(name.chars)
+    return LaunchLine("mpirun", word, options, _mpi_layout(options, job))
+
+
+def _mpi_layout(options: Options, job: Job) -> Layout:
+    tasks, mapping = number(options, "np"), options.value("map-by")
+    by_node = re.fullmatch(r"ppr:([0-9]{1,9}):node(:.*)?", mapping.chars) if mapping else None
+    per_node = int(by_node[1]) if by_node else 1 if "pernode" in options else number(options, "npernode")
+    unread = ("np" in options and not tasks) or ("npernode" in options and not per_node)
+    if unread or options.incomplete or any(word.chars == ":" for word in options.rest):
+        return Layout()
+    own_hosts = "host" in options or "hostfile" in options
+    nodes = None if own_hosts else job.layout.nodes
+    if per_node and tasks:
+        return layout_of(-(-tasks // per_node), tasks, None if tasks % per_node else per_node)
+    if per_node:
+        return layout_of(nodes, None, per_node)
+    if not own_hosts and not mapping and job.known and job.counts_tasks and tasks in (None, job.layout.tasks):
+        return job.layout
+    return layout_of(1 if nodes == 1 else None, tasks)

@@ -1,0 +1,212 @@
+"""How many tasks Slurm starts, and where, as far as the options of sbatch and srun decide it."""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from ..findings import count
+from ..launchers.hostlist import iterate_hosts
+from .limits import MAX_NODES, LimitError
+from .options import Options
+from .slurm_options import gpu_count
+
+_SHAPES_TASKS = ("ntasks-per-socket", "ntasks-per-core", "sockets-per-node", "cores-per-socket", "extra-node-info")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """None stands for what Slurm decides by the cluster's hardware, load or release."""
+
+    nodes: int | None = None
+    tasks: int | None = None
+    per_node: int | None = None
+    """Set only if every node runs this many tasks."""
+
+    @property
+    def fixed(self) -> bool:
+        """Whether it is known how many tasks each node runs, or at least that they cannot be equal."""
+        return bool(self.nodes and self.tasks and (self.per_node or self.tasks % self.nodes))
+
+    def closest_to(self, devices: int | None, num_nodes: int | None) -> tuple[int, ...]:
+        """The tasks on each node, with everything that is left open chosen to suit the Trainer."""
+        nodes = self.nodes or num_nodes or 1
+        if not self.nodes and self.tasks:
+            nodes = min(num_nodes or max(self.tasks // (devices or self.tasks), 1), self.tasks)
+        nodes = min(nodes, MAX_NODES)
+        tasks = self.tasks or nodes * (self.per_node or devices or 1)
+        return tuple(tasks // nodes + (index < tasks % nodes) for index in range(nodes))
+
+    def describe(self, noun: str = "task") -> str:
+        if self.nodes and self.per_node:
+            return f"{count(self.nodes, 'node')} x {count(self.per_node, noun)}"
+        if self.per_node:
+            return f"{count(self.per_node, noun)} a node"
+        where = f" on {count(self.nodes, 'node')}" if self.nodes else ""
+        return (count(self.tasks, noun) if self.tasks else f"an unknown number of {count(0, noun)[2:]}") + where
+
+
+def layout_of(nodes: int | None, tasks: int | None, per_node: int | None = None) -> Layout:
+    """Fills in what the given numbers imply."""
+    if (nodes or 0) > MAX_NODES:
+        raise LimitError(f"it asks for more than the limit of {MAX_NODES:,} nodes")
+    nodes = 1 if tasks == 1 else nodes
+    if nodes and tasks and nodes in (1, tasks):
+        per_node = tasks // nodes
+    return Layout(nodes, nodes * per_node if nodes and per_node else tasks, per_node)
+
+
+@dataclass(frozen=True)
+class Job:
+    options: Options
+    layout: Layout = Layout()
+    """What a bare `srun` starts."""
+    counts_tasks: bool = True
+    """Whether sbatch sets SLURM_NTASKS, which srun then takes for its own `--ntasks`."""
+    known: bool = False
+    """False where the script does not describe its job."""
+
+
+def number(options: Options, name: str) -> int | None:
+    value = options.value(name)
+    return value.integer if value and (value.integer or 0) > 0 else None
+
+
+def _nodes_asked(options: Options) -> int | None:
+    value = options.value("nodes")
+    least, most = value.split("-") if value else (None, None)
+    return least.integer if least and (least.integer or 0) > 0 and (most or least).integer == least.integer else None
+
+
+def _hosts_listed(options: Options) -> int | None:
+    value = options.value("nodelist")
+    if not value or not value.known or "/" in value.chars:  # With a slash it names a file.
+        return None
+    try:
+        hosts = list(islice(iterate_hosts(value.chars), MAX_NODES + 1))
+    except (ValueError, RecursionError):
+        return None
+    if len(hosts) > MAX_NODES:
+        raise LimitError(f"a host list has more than the limit of {MAX_NODES:,} hosts")
+    return len(set(hosts)) or None
+
+
+def gpus_per_node(options: Options, layout: Layout) -> int | None:
+    """The GPUs that the options ask for on each node."""
+    if asked := gpu_count(options.value("gpus-per-node")) or gpu_count(options.value("gres"), gres=True):
+        return asked
+    if (per_task := gpu_count(options.value("gpus-per-task"))) and layout.per_node:
+        return per_task * layout.per_node
+    return gpu_count(options.value("gpus")) if layout.nodes == 1 else None
+
+
+def _is_open(options: Options) -> bool:
+    """Whether an option that decides the layout has a value that is not known, or is not modelled."""
+    counts = ("ntasks", "ntasks-per-node", "ntasks-per-gpu")
+    unread = any(name in options and not number(options, name) for name in counts)
+    spread = options.value("distribution")
+    by_file = "nodefile" in options or bool(spread and (not spread.known or "arbitrary" in spread.chars))
+    return unread or by_file or options.incomplete or "het-group" in options or "multi-prog" in options
+
+
+def predict_job(options: Options) -> Job:
+    """What sbatch allocates, or an srun outside a job."""
+    if _is_open(options):
+        return Job(options, layout_of(None if options.incomplete else _nodes_asked(options), None))
+    tasks, ceiling = number(options, "ntasks"), number(options, "ntasks-per-node")
+    by_gpus = any(name in options for name in ("ntasks-per-gpu", "gpus-per-task", "tres-per-task"))
+    if not tasks and not ceiling and by_gpus:
+        tasks = _tasks_for_gpus(options)
+    nodes = _job_nodes(options, tasks, ceiling)
+    if tasks:
+        even = nodes and ceiling and tasks % nodes == 0 and tasks == nodes * ceiling
+        per_node = ceiling if even else None
+        if nodes and not tasks % nodes and "ntasks-per-gpu" in options and "gpus" not in options:
+            per_node = tasks // nodes if gpus_per_node(options, Layout()) else None
+        return Job(options, layout_of(nodes, tasks, per_node), known=True)
+    if ceiling:
+        return Job(options, layout_of(nodes, None, ceiling), known=True)
+    if by_gpus or any(name in options for name in _SHAPES_TASKS):
+        return Job(options, layout_of(nodes, None))
+    # srun divides a node's CPUs by --cpus-per-task, and an exclusive job holds all of them.
+    filled = "cpus-per-task" in options and any(name in options for name in ("exclusive", "mincpus"))
+    return Job(options, layout_of(nodes, None, None if filled else 1), counts_tasks=False, known=True)
+
+
+def _tasks_for_gpus(options: Options) -> int | None:
+    total, on_each = gpu_count(options.value("gpus")), gpus_per_node(options, Layout())
+    if per_gpu := number(options, "ntasks-per-gpu"):
+        total = total or (on_each or 0) * (_nodes_asked(options) or 0)
+        return total * per_gpu or None
+    per_task = gpu_count(options.value("gpus-per-task"))
+    return total // per_task if total and per_task and total % per_task == 0 else None
+
+
+def _job_nodes(options: Options, tasks: int | None, ceiling: int | None) -> int | None:
+    listed, needed = _hosts_listed(options), math.ceil(tasks / ceiling) if tasks and ceiling else None
+    if "nodes" in options:
+        asked = _nodes_asked(options)
+        if not asked or (listed or 0) > asked:  # Releases differ on a list that is longer than --nodes.
+            return None
+        return min(asked, tasks or asked)
+    if "nodelist" in options:
+        fits = listed and (needed == listed if tasks else "gpus" not in options)
+        return listed if fits else None
+    total, on_each = gpu_count(options.value("gpus")), gpu_count(options.value("gpus-per-node"))
+    if total and on_each and total % on_each == 0:
+        return total // on_each
+    if "gpus" in options and total != 1:
+        return None
+    return needed if tasks else 1
+
+
+def predict_step(job: Job, options: Options) -> Layout:
+    """What `srun options` starts inside `job`."""
+    if _is_open(options) or any(name in options for name in ("ntasks-per-gpu", "relative", "exclude", *_SHAPES_TASKS)):
+        return Layout()
+    own_nodes = "nodes" in options or "nodelist" in options
+    nodes = _step_nodes(job, options) if own_nodes else job.layout.nodes
+    tasks = number(options, "ntasks")
+    ceiling = number(options, "ntasks-per-node") or number(job.options, "ntasks-per-node")
+    if not tasks and not job.known:
+        return layout_of(nodes, None, ceiling if own_nodes and "ntasks-per-node" in options else None)
+    if not tasks and not job.counts_tasks:
+        divides_cpus = any(name in options for name in ("cpus-per-task", "gpus-per-task", "gpus"))
+        return layout_of(nodes, None, ceiling or (None if divides_cpus else job.layout.per_node))
+    if not tasks and not own_nodes:
+        return job.layout
+    if not tasks:
+        tasks = job.layout.tasks
+        # Given --nodes, newer releases drop the inherited count for nodes times --ntasks-per-node.
+        if not tasks or (ceiling and tasks != (nodes or 0) * ceiling):
+            return layout_of(nodes, None)
+    nodes = nodes and min(nodes, tasks)
+    return layout_of(nodes, tasks, _even_share(job, options, nodes, tasks))
+
+
+def _step_nodes(job: Job, options: Options) -> int | None:
+    asked, listed = _nodes_asked(options), _hosts_listed(options)
+    if "nodes" in options:
+        return asked if (listed or 0) <= (asked or 0) else None
+    return listed if listed == job.layout.nodes else None
+
+
+def _even_share(job: Job, options: Options, nodes: int | None, tasks: int) -> int | None:
+    if not nodes or tasks % nodes:
+        return None
+    share = tasks // nodes
+    if not job.known or not job.counts_tasks:
+        return share if share == number(options, "ntasks-per-node") else None
+    # Tasks are dealt out in turn while each node has CPUs left, so equal nodes get equal shares.
+    return share if job.layout.per_node else None
+
+
+def too_many_nodes(job: Job, options: Options) -> int | None:
+    """The nodes that the step asks for, if the job certainly has fewer."""
+    asked = _nodes_asked(options)
+    asked = asked and min(asked, number(options, "ntasks") or asked)
+    return asked if asked and job.known and job.layout.nodes and asked > job.layout.nodes else None
+
+
+def without_task_count(job: Job) -> Job:
+    """The job as srun sees it once the script has changed SLURM_NTASKS or one of its kin."""
+    return replace(job, layout=Layout(), known=False)

@@ -1,0 +1,106 @@
+"""The variables that a program's first rank would get. The launchers read them as they do at run time."""
+
+import re
+import signal
+from collections.abc import Sequence
+
+from ..launch import Launch, Starts
+from ..settings import Requeue
+from .layouts import Job, Layout, number
+from .options import Options
+from .slurm_options import gpu_count
+from .slurm_variables import allocated_gpus, compress_counts
+from .trace import Run
+
+# What stands in for a value that the script computes: one that suits the launch.
+_FROM_THE_SCRIPT = {
+    "MASTER_ADDR": "first-host",
+    "MASTER_PORT": "29500",
+    "SLURM_JOB_NAME": "job",
+    "SLURM_NTASKS_PER_NODE": "",
+    "SLURM_NTASKS_PER_GPU": "",
+    "SLURM_GPUS_PER_TASK": "",
+    "SLURM_GPUS_ON_NODE": "",
+    "SLURM_GPU_BIND": "",
+    **dict.fromkeys(("NODE_RANK", "GROUP_RANK", "LOCAL_RANK", "RANK"), "0"),
+}
+_SIGNAL = re.compile(r"(?P<flags>[RB]{1,2}:)?(SIG)?(?P<name>\w+)(@[0-9]+)?", re.I)
+
+
+def launched_layout(run: Run) -> Layout:
+    """The processes that the innermost launcher starts, or the one command that runs where there is none."""
+    return run.lines[-1].layout if run.lines else Layout(1, 1, 1)
+
+
+def predict_variables(run: Run, job: Job, sizes: Sequence[int], *, in_job: bool) -> dict[str, str]:
+    """`sizes` are the processes on each node, as the innermost launcher starts them."""
+    variables = {
+        name: text.chars if text.known else stand_in
+        for name, stand_in in _FROM_THE_SCRIPT.items()
+        if (text := run.state.get(name))
+    }
+    total, kind = str(sum(sizes)), run.lines[-1].kind if run.lines else ""
+    hosts = "first-host" if len(sizes) == 1 else f"host[1-{len(sizes)}]"
+    if in_job or kind == "srun":
+        variables |= {"SLURM_JOB_ID": "1", "SLURM_JOB_NODELIST": hosts, "SLURM_NNODES": str(len(sizes))}
+        variables |= dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID"), "0")
+        variables |= {"SLURM_TASKS_PER_NODE": compress_counts(sizes)}
+        variables |= {"SLURM_NTASKS": total} if run.state.get("SLURM_NTASKS") else {}
+    if kind == "srun":
+        variables |= {
+            "SLURM_STEP_ID": "0",
+            "SLURM_STEP_NODELIST": hosts,
+            "SLURM_STEP_NUM_TASKS": total,
+            "SLURM_STEP_NUM_NODES": str(len(sizes)),
+            "SLURM_STEP_TASKS_PER_NODE": compress_counts(sizes),
+        }
+    elif kind == "torchrun":
+        variables |= dict.fromkeys(("RANK", "LOCAL_RANK", "GROUP_RANK"), "0")
+        variables |= {"TORCHELASTIC_RUN_ID": "none", "MASTER_ADDR": "first-host", "MASTER_PORT": "29500"}
+        variables |= {"WORLD_SIZE": total, "LOCAL_WORLD_SIZE": str(sizes[0]), "GROUP_WORLD_SIZE": str(len(sizes))}
+    elif kind == "mpirun":
+        variables |= {"OMPI_COMM_WORLD_SIZE": total, "OMPI_COMM_WORLD_LOCAL_SIZE": str(sizes[0])}
+        variables |= {"OMPI_COMM_WORLD_RANK": "0", "OMPI_COMM_WORLD_LOCAL_RANK": "0"}
+        # The launcher would look a made-up first host up in DNS.
+        variables.setdefault("MASTER_ADDR", "first-host")
+        variables.pop("SLURM_JOB_NODELIST", None)
+    return variables
+
+
+def visible_gpus(run: Run, job: Job) -> int | None:
+    """The GPUs that each process of `run` sees."""
+    step = run.line("srun")
+    if any(run.state.get(name) for name in ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "SLURM_TRES_BIND")):
+        return None
+    if step is None:
+        return allocated_gpus(job) if not run.line("mpirun") or job.layout.nodes == 1 else None
+    both = Options([*job.options.given, *step.options.given])
+    binding = run.state.get("SLURM_GPU_BIND")
+    if "tres-bind" in both or "tres-per-task" in both or (binding and not binding.chars.endswith("none")):
+        return None
+    if not binding and (number(both, "ntasks-per-gpu") or "gpus-per-task" in both):
+        return gpu_count(both.value("gpus-per-task")) or (1 if "ntasks-per-gpu" in both else None)
+    return allocated_gpus(job, step.options, step.layout)
+
+
+def predict_requeue(run: Run, job: Job, launch: Launch, script: str) -> Requeue | None:
+    """What becomes of the job's `--signal`, for a Trainer that is left to its default handling."""
+    option = job.options.value("signal")
+    parts = _SIGNAL.fullmatch(option.chars) if option else None
+    if not parts:
+        return None
+    names = {str(member.value): member.name[3:] for member in signal.Signals}
+    name = names.get(parts["name"], parts["name"].upper())
+    if name in ("TERM", "INT", "KILL"):
+        return None
+    listens = launch.launcher == "slurm" and launch.seen_by_lightning
+    return Requeue(
+        option=parts[0],
+        signal=name,
+        to_batch_shell="B" in (parts["flags"] or "").upper(),
+        in_batch_shell=launch.starts is Starts.SHELL and run.command.chars == "exec",
+        script_traps=bool(re.search(r"^[^#\n]*\btrap\b", script, re.M)),
+        handled=listens and name == "USR1",
+        lightning_signal="USR1" if listens else None,
+        scontrol_found=True,
+    )

@@ -1,0 +1,1 @@
+"""Finds the arguments of the `Trainer` or `Fabric` that a command builds. `reader.read_program` is the way in."""

@@ -1,0 +1,142 @@
+"""The places where a program builds a `Trainer` or `Fabric`, and with which arguments."""
+
+import ast
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ..text import NOWHERE
+from . import lightning_cli
+from .evaluation import Evaluator
+from .modules import Module, Project, Site
+from .values import ABSENT, Table, known, only, otherwise
+from .yaml_values import read_word
+
+SETTINGS = ("devices", "num_nodes", "accelerator", "strategy")
+_LIGHTNING_CLASS = re.compile(
+    r"(?:lightning|pytorch_lightning|lightning_fabric)\b[\w.]*\.(Trainer|Fabric|LightningCLI)"
+)
+_CLI_HOOKS = re.compile(
+    r"""["']trainer\.(devices|num_nodes|strategy|accelerator)|def (before_)?instantiate_(trainer|classes)"""
+)
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """A `Trainer` or `Fabric` that the program may build."""
+
+    arguments: Table
+    fits: bool = True
+    start: int = NOWHERE
+    """Where the program builds it."""
+    last_argument_end: int = NOWHERE
+    """Where a further argument can be written into the call."""
+    keyword_spans: Mapping[str, range] = field(default_factory=dict)
+    flag_format: str = ""
+    """How the command line sets an argument, such as `--trainer.{}={}`."""
+
+
+def find_trainers(evaluator: Evaluator) -> list[Trainer]:
+    trainers = []
+    fits = any(
+        getattr(call.func, "attr", "") == "fit" and evaluator.may_run(Site(m, call))
+        for m, call in evaluator.project.calls()
+    )
+    for module, call in evaluator.project.calls():
+        kind = _lightning_class(evaluator.project, module, call.func)
+        instantiates = module.dotted(call.func).endswith("hydra.utils.instantiate") and call.args
+        if not (kind or instantiates) or not evaluator.may_run(Site(module, call)):
+            continue
+        span = module.span(call)
+        if kind == "LightningCLI":
+            trainers.append(_from_cli(evaluator, module, call))
+        elif kind:
+            arguments = evaluator.keywords(module, call)
+            arguments.open |= bool(call.args) or kind == "subclass"
+            spans = {keyword.arg or "**": module.span(keyword.value) for keyword in call.keywords}
+            end = max((written.stop for written in spans.values()), default=span.stop - 1)
+            own_fit = kind == "Fabric" or (fits and _may_be_fitted(module, call))
+            trainers.append(Trainer(_with_command_line(arguments, evaluator), own_fit, span.start, end, spans))
+        elif trainer := _instantiated(evaluator, module, call, fits):
+            trainers.append(trainer)
+    return [trainer for trainer in trainers if trainer.fits] or trainers
+
+
+def _lightning_class(project: Project, module: Module, node: ast.expr, depth: int = 3) -> str:
+    if match := _LIGHTNING_CLASS.fullmatch(module.dotted(node)):
+        return match[1]
+    found = project.definition(module, node)
+    if found and isinstance(found.node, ast.ClassDef) and depth:
+        for base in found.node.bases:
+            if kind := _lightning_class(project, found.module, base, depth - 1):
+                return kind if kind == "LightningCLI" else "subclass"
+    return ""
+
+
+def _may_be_fitted(module: Module, call: ast.Call) -> bool:
+    """False for a Trainer that is seen only to test, validate or predict."""
+    parent = module.parents[call]
+    if isinstance(parent, ast.Attribute):
+        return parent.attr == "fit"
+    if not isinstance(parent, ast.Assign) or not isinstance(target := parent.targets[0], ast.Name):
+        return True
+    mentions = (n for n in module.contents[module.scopes[call]] if isinstance(n, ast.Name) and n.id == target.id)
+    methods = {getattr(module.parents[n], "attr", "") for n in mentions if n.lineno > call.lineno}
+    return "fit" in methods or not methods & set(lightning_cli.SUBCOMMANDS)
+
+
+def _with_command_line(arguments: Table, evaluator: Evaluator) -> Table:
+    """Behind a `**settings` that is not followed, a word such as `devices=2` names the Trainer's own argument."""
+    if not arguments.open or evaluator.hydra:
+        return arguments
+    for word in evaluator.invocation.arguments:
+        key, value = word.text.split("=")
+        name = key.chars.lstrip("+").removeprefix("trainer.")
+        if value and name in SETTINGS and name not in arguments.entries:
+            arguments.entries[name] = read_word(value)
+    return arguments
+
+
+def _from_cli(evaluator: Evaluator, module: Module, call: ast.Call) -> Trainer:
+    given, invocation = evaluator.keywords(module, call), evaluator.invocation
+    subclass = evaluator.project.definition(module, call.func)
+    parser = given.table("parser_kwargs")
+    sources = {module.source.text.chars, subclass.module.source.text.chars if subclass else ""}
+    own_init = subclass and any(
+        getattr(node, "name", "") == "__init__" for node in subclass.module.contents[subclass.node]
+    )
+    if (
+        any(map(_CLI_HOOKS.search, sources))
+        or only(otherwise(given.entries.get("args", ABSENT), known(None))) is not None
+    ):
+        invocation.gaps.append("the program changes what LightningCLI passes to the Trainer")
+        return Trainer(Table(open=True), start=module.span(call).start)
+    defaults = given.table("trainer_defaults")
+    if (
+        own_init
+        or parser.open
+        or parser.entries.keys() - {"parser_mode", "error_handler"}
+        or "trainer_class" in given.entries
+    ):
+        defaults = Table(open=True)
+    arguments = lightning_cli.trainer_arguments(invocation, defaults)
+    fits = lightning_cli.subcommand(invocation) in ("fit", "")
+    return Trainer(arguments, fits, module.span(call).start, flag_format="--trainer.{}={}")
+
+
+def _instantiated(evaluator: Evaluator, module: Module, call: ast.Call, fits: bool) -> Trainer | None:
+    """`hydra.utils.instantiate(cfg.trainer)`."""
+    path = ast.unparse(call.args[0])
+    if not re.search("trainer|fabric", path, re.I):
+        return None
+    config = only(evaluator.values(module, call.args[0]))
+    section = config if isinstance(config, Table) else Table(open=True)
+    target = only(section.get("_target_"))
+    if not _LIGHTNING_CLASS.fullmatch(target) if isinstance(target, str) else not section.open:
+        return None
+    stored = Table(
+        {key: evaluator.stored(section.get(key), key) for key in {*section.entries, *SETTINGS}}, section.open
+    )
+    arguments = stored.merged(evaluator.keywords(module, call))
+    flag_format = f"++{path.partition('.')[2]}.{{}}={{}}" if re.fullmatch(r"\w+(\.\w+)+", path) else ""
+    return Trainer(arguments, fits or "fabric" in path, module.span(call).start, flag_format=flag_format)

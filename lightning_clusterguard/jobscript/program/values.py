@@ -1,0 +1,141 @@
+"""What an expression, an option or a configuration key may be."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from itertools import product
+
+from ..text import NOWHERE
+
+_MOST_ALTERNATIVES = 6
+
+
+class Missing(Enum):
+    UNKNOWN = auto()
+    ABSENT = auto()
+
+
+@dataclass(frozen=True)
+class Value:
+    data: object
+    """A scalar, a tuple of `Values`, a `Table`, an `Instance` or `Missing`."""
+    span: range | None = None
+    """Where it is written, if another value can be written there."""
+    in_python: bool = False
+
+    @property
+    def known(self) -> bool:
+        return not isinstance(self.data, Missing)
+
+    @property
+    def start(self) -> int:
+        return self.span.start if self.span else NOWHERE
+
+
+Values = tuple[Value, ...]
+"""Every value that is possible. A finding has to hold for each."""
+
+UNKNOWN: Values = (Value(Missing.UNKNOWN),)
+ABSENT: Values = (Value(Missing.ABSENT),)
+
+
+@dataclass(frozen=True)
+class Instance:
+    class_name: str
+
+
+@dataclass(eq=False)
+class Table:
+    entries: dict[str, Values] = field(default_factory=dict)
+    open: bool = False
+    """Whether it may have further keys."""
+
+    def get(self, key: str) -> Values:
+        return self.entries.get(key, UNKNOWN if self.open else ABSENT)
+
+    def at(self, *keys: str) -> Values:
+        values = known(self)
+        for key in keys:
+            values = lookup(values, key)
+        return values
+
+    def table(self, *keys: str) -> "Table":
+        values = self.at(*keys)
+        data = only(values)
+        return data if isinstance(data, Table) else Table(open=data is not None and values != ABSENT)
+
+    def merged(self, over: "Table") -> "Table":
+        """`over` wins, key by key and at every depth."""
+        entries = {} if over.open else dict(self.entries)
+        for key, values in over.entries.items():
+            below, above = only(self.get(key)), only(values)
+            if isinstance(above, Table) and (isinstance(below, Table) or below is Missing.UNKNOWN):
+                values = known((below if isinstance(below, Table) else Table(open=True)).merged(above))
+            entries[key] = values
+        return Table(entries, self.open or over.open)
+
+
+def known(data: object) -> Values:
+    return (Value(data),)
+
+
+def nested(keys: Iterable[str], values: Values) -> Table:
+    first, *rest = keys
+    for key in reversed(rest):
+        values = known(Table({key: values}))
+    return Table({first: values})
+
+
+def only(values: Values) -> object:
+    return values[0].data if len(values) == 1 else Missing.UNKNOWN
+
+
+def union(alternatives: Iterable[Values]) -> Values:
+    distinct: list[Value] = []
+    for value in (value for values in alternatives for value in values):
+        if not any(type(value.data) is type(seen.data) and value.data == seen.data for seen in distinct):
+            distinct.append(value)
+    return tuple(distinct) if 0 < len(distinct) <= _MOST_ALTERNATIVES else UNKNOWN
+
+
+def lookup(values: Values, key: str) -> Values:
+    return union(
+        v.data.get(key) if isinstance(v.data, Table) else ABSENT if (v,) == ABSENT else UNKNOWN for v in values
+    )
+
+
+def otherwise(values: Values, default: Values) -> Values:
+    return union(default if value.data is Missing.ABSENT else (value,) for value in values)
+
+
+def plain(value: Value) -> object:
+    """The value as Python has it, where it is a scalar or a list of scalars."""
+    if isinstance(value.data, tuple):
+        items = [only(values) for values in value.data]
+        return Missing.UNKNOWN if any(isinstance(i, (Missing, Table, Instance, tuple)) for i in items) else items
+    return Missing.UNKNOWN if isinstance(value.data, (Table, Instance)) else value.data
+
+
+def compute(function: Callable[..., object], *arguments: Values) -> Values:
+    def result(values: tuple[Value, ...]) -> Values:
+        inputs = [plain(value) for value in values]
+        if any(isinstance(item, Missing) for item in inputs):
+            return UNKNOWN
+        try:
+            data = function(*inputs)
+        except (ArithmeticError, TypeError, ValueError):
+            return UNKNOWN
+        if isinstance(data, (list, range)):
+            return known(tuple(map(known, data))) if len(data[:1025]) <= 1024 else UNKNOWN
+        return (Value(data, values[0].span, values[0].in_python),) if function in (int, str) else known(data)
+
+    return union(map(result, product(*arguments))) if 0 < len(arguments) <= 3 else UNKNOWN
+
+
+def class_name(value: Value) -> str:
+    """The class of an object built in Python, by LightningCLI (`class_path`) or by Hydra (`_target_`)."""
+    name = value.data
+    if isinstance(name, Table):
+        name = only(name.entries.get("class_path") or name.get("_target_"))
+    name = name.class_name if isinstance(name, Instance) else name
+    return name.rpartition(".")[2] if isinstance(name, str) else ""

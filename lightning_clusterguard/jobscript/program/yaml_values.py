@@ -1,0 +1,87 @@
+"""YAML files and command-line values as `Values`."""
+
+import re
+from typing import Any
+
+from ..limits import MAX_NESTING
+from ..sources import Source, UnreadableError
+from ..text import Text
+from .values import UNKNOWN, Table, Value, Values, known, only
+
+_SCALAR_TAGS = ("str", "int", "float", "bool", "null")
+
+
+def read_yaml(source: Source) -> Table:
+    document = only(_parse(source.text))
+    if document is not None and not isinstance(document, Table):
+        raise UnreadableError("it does not hold a mapping")
+    return document or Table()
+
+
+def read_word(text: Text) -> Values:
+    """A value on the command line of LightningCLI or Hydra."""
+    if not text.known:
+        return UNKNOWN
+    if re.fullmatch(r"-?[0-9]{1,18}|[A-Za-z_][\w./]*", text.chars) and text.chars.lower() not in (
+        "null",
+        "true",
+        "false",
+    ):
+        return (Value(text.chars if text.integer is None else text.integer, text.span),)
+    try:
+        return _parse(text)
+    except UnreadableError:
+        return UNKNOWN
+
+
+def _parse(text: Text) -> Values:
+    import yaml  # It costs as much as the rest of a check, and most scripts name no YAML.
+
+    try:
+        loader = yaml.SafeLoader(text.chars)
+        root = loader.get_single_node()
+        return _Converter(loader, text).convert(root, 0) if root else known(None)
+    except yaml.MarkedYAMLError as error:
+        line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UnreadableError(f"it is not valid YAML: {error.problem}{line}") from None
+    except (yaml.YAMLError, ValueError):
+        raise UnreadableError("it is not valid YAML in UTF-8") from None
+    except RecursionError:
+        raise UnreadableError(f"it is nested deeper than the limit of {MAX_NESTING} levels") from None
+
+
+class _Converter:
+    def __init__(self, loader: Any, text: Text) -> None:
+        self._loader, self._text = loader, text
+        self._converted: dict[int, Values] = {}
+
+    def convert(self, node: Any, depth: int) -> Values:
+        if depth > MAX_NESTING:
+            raise RecursionError
+        # Each alias is converted once, however often it is used.
+        if id(node) not in self._converted:
+            self._converted[id(node)] = UNKNOWN
+            self._converted[id(node)] = self._convert(node, depth)
+        return self._converted[id(node)]
+
+    def _convert(self, node: Any, depth: int) -> Values:
+        kind = node.tag.removeprefix("tag:yaml.org,2002:")
+        span = self._text[node.start_mark.index : node.end_mark.index].span
+        if kind in _SCALAR_TAGS and node.id == "scalar":
+            return (Value(self._loader.construct_object(node), span),)
+        if kind == "seq" and node.id == "sequence":
+            return (
+                Value(tuple(self.convert(item, depth + 1) for item in node.value), span if node.flow_style else None),
+            )
+        if kind != "map" or node.id != "mapping":
+            return UNKNOWN
+        inherited, own = Table(), {}
+        for key, item in node.value:
+            values = self.convert(item, depth + 1)
+            if key.tag.endswith(":merge"):
+                data = only(values)
+                for base in map(only, data) if isinstance(data, tuple) else [data]:
+                    inherited.entries = (base.entries if isinstance(base, Table) else {}) | inherited.entries
+            elif key.id == "scalar":
+                own[key.value] = values
+        return known(Table(inherited.entries | own))

@@ -1,0 +1,49 @@
+"""What a check of one script gives."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from ..findings import Finding
+from .layouts import Layout
+from .sources import Sources
+
+if TYPE_CHECKING:
+    from .program.trainers import Trainer
+    from .trace import Run, Trace
+
+
+@dataclass(frozen=True)
+class Problem:
+    finding: Finding
+    start: int
+    """Where it points, among the `Sources`."""
+    run: "Run | None" = None
+    trainer: "Trainer | None" = None
+    mended_script: str | None = None
+    """The whole script after the first fix, where that fix is about the script's form."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One program that the script starts."""
+
+    start: int
+    program: str
+    layout: Layout
+    summary: str
+    not_checked: str = ""
+    """What could not be determined, and what it has to be."""
+    launcher: str = ""
+    """The innermost one, whose processes `layout` counts."""
+
+
+@dataclass
+class Report:
+    path: str
+    sources: Sources
+    problems: list[Problem] = field(default_factory=list)
+    outcomes: list[Outcome] = field(default_factory=list)
+    trace: "Trace | None" = None
+
+    def count(self, severity: str) -> int:
+        return sum(problem.finding.severity == severity for problem in self.problems)

@@ -1,0 +1,202 @@
+"""Checks each program that a script starts, or says why it cannot."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from ..findings import Finding, count
+from ..rules.jobscript_torchrun import judge_agents
+from .agents import Agents
+from .files import Files, shown
+from .judging import Judge, Verdict
+from .layouts import Layout, number
+from .prediction import launched_layout, visible_gpus
+from .program.reader import Program, read_program
+from .program.trainers import SETTINGS, Trainer
+from .program.values import Table, known, otherwise, plain
+from .report import Outcome, Problem
+from .slurm_variables import SIZE_NAMES, task_variables
+from .sources import Source
+from .text import NOWHERE, join
+from .trace import Run, Trace
+
+_PREDICTED: tuple[list[str], ...] = (
+    [],
+    ["srun"],
+    ["mpirun"],
+    ["torchrun"],
+    ["srun", "torchrun"],
+    ["mpirun", "torchrun"],
+)
+_MOST_RUNS = 50
+
+
+@dataclass
+class RunChecker:
+    script: Source
+    trace: Trace
+    files: Files
+    in_job: bool
+    supplied: Mapping[str, object]
+    """The Trainer's arguments as the user gave them to `check`."""
+
+    def check(self) -> Iterator[Problem | Outcome]:
+        distinct = {
+            (run.start, *(w.chars for w in run.arguments), *(line.layout for line in run.lines)): run
+            for run in self.trace.runs
+        }
+        runs = list(distinct.values())
+        chosen = self._worth_checking(runs[:_MOST_RUNS])
+        none_seen = not any(program.trainers for _, program in chosen)
+        for run, program in chosen:
+            takes_supplied = self.supplied and (program.trainers or none_seen)
+            yield from self._check(run, self._with_supplied(program) if takes_supplied else program)
+        if len(runs) > _MOST_RUNS:
+            reason = f"only the first {_MOST_RUNS} commands of a script are checked"
+            yield Outcome(runs[_MOST_RUNS].start, "", Layout(), "", reason)
+
+    def _worth_checking(self, runs: list[Run]) -> list[tuple[Run, Program]]:
+        """Leaves out the helpers that a script runs around its training."""
+        read = [(run, read_program(run, self.files, visible_gpus(run, self.trace.job))) for run in runs]
+        if any(program.trainers for _, program in read):
+            return [(run, program) for run, program in read if program.trainers or run.line("torchrun", "fabric run")]
+        likely = [(run, program) for run, program in read if program.survey.imports_lightning or not program.readable]
+        launched = [(run, program) for run, program in likely or read if run.lines]
+        python = [(run, program) for run, program in launched if run.kind != "command"]
+        return python or launched or (likely or read)[-1:]
+
+    def _with_supplied(self, program: Program) -> Program:
+        trainers = []
+        for trainer in program.trainers or [Trainer(Table(open=True))]:
+            entries = dict(trainer.arguments.entries)
+            for name, value in self.supplied.items():
+                # A value that is seen as well keeps its place, so that a patch can change it.
+                if [str(plain(seen)) for seen in trainer.arguments.get(name)] != [str(value)]:
+                    entries[name] = known(value)
+            trainers.append(replace(trainer, arguments=Table(entries, trainer.arguments.open)))
+        return replace(program, trainers=trainers)
+
+    def _check(self, run: Run, program: Program) -> Iterator[Problem | Outcome]:
+        layout = launched_layout(run)
+        launcher = run.lines[-1].kind if run.lines else ""
+        outcome = Outcome(run.start, shown(run.program.chars), layout, _describe(run, layout, None), launcher=launcher)
+        if slip := self._agent_slip(run, program):
+            yield self._problem(slip, run, None)
+            yield outcome
+        elif obstacle := self._obstacle(run, program):
+            yield replace(outcome, not_checked=obstacle)
+        elif not program.trainers and program.readable and not program.survey.imports_lightning:
+            yield replace(outcome, summary=f"{outcome.summary}; {outcome.program} does not import Lightning")
+        elif not program.trainers:
+            reason = program.gaps[0] if program.gaps else f"no Trainer or Fabric was found in `{outcome.program}`"
+            yield replace(outcome, not_checked=reason + _needs(run, layout))
+        else:
+            verdict = Judge(
+                run, program, self.trace.job, self.script.text.chars, self.in_job, self._alone(run)
+            ).verdict()
+            yield from (self._problem(finding, run, verdict.trainer) for finding in verdict.findings)
+            if any(finding.severity == "error" for finding in verdict.findings):
+                yield outcome
+            else:
+                summary = _describe(run, layout, verdict.ranks)
+                yield replace(outcome, summary=summary, not_checked=_left_open(run, program, layout, verdict))
+
+    def _alone(self, run: Run) -> bool:
+        others = (other for other in self.trace.runs if other is not run)
+        by_hand = any(other.lines and (other.background or other.line("ssh", "pdsh")) for other in others)
+        return not (by_hand or self.trace.unparsed or (run.background and bool(run.lines)))
+
+    def _agent_slip(self, run: Run, program: Program) -> Finding | None:
+        kinds = [line.kind for line in run.lines]
+        if not kinds or kinds[-1] not in ("torchrun", "fabric run") or kinds[:-1] not in ([], ["srun"], ["mpirun"]):
+            return None
+        step = run.lines[0] if len(kinds) == 2 else None
+        if step and run.lines[-1].undecided:
+            return None
+        node_counts = {
+            str(plain(v)) for t in program.trainers for v in otherwise(t.arguments.get("num_nodes"), known(1))
+        }
+        agents = Agents(
+            run.lines[-1],
+            step,
+            job_nodes=self.trace.job.layout.nodes,
+            alone=self._alone(run) and "array" not in self.trace.job.options,
+            environment_known=not run.state.opaque,
+            separate_on_purpose=run.varies_by_task or (node_counts == {"1"} and kinds[-1] == "torchrun"),
+        )
+        return judge_agents(agents)
+
+    def _obstacle(self, run: Run, program: Program) -> str:
+        """Why the launch cannot be put before the rules, if it cannot."""
+        kinds, job = [line.kind for line in run.lines], self.trace.job
+        if kinds not in _PREDICTED:
+            return f"the layout under {' and '.join(f'`{kind}`' for kind in kinds)} is not predicted"
+        if not kinds and not (self.in_job and (job.known or job.layout.nodes)):
+            return "neither a launcher nor `#SBATCH` lines say where the program runs"
+        if kinds and (run.state.undecided or any(line.undecided for line in run.lines[1:])):
+            return "it depends on a condition which tasks start the program"
+        if kinds == ["srun"]:
+            given = task_variables(job, run.lines[0].options, run.lines[0].layout)
+            if any(
+                join(run.state.variables.get(n, ())).chars != join(given[n]).chars for n in SIZE_NAMES if n in given
+            ):
+                return "the tasks change Slurm's variables"
+        if program.survey.own_way and (program.trainers or program.survey.imports_lightning):
+            return f"the program {program.survey.own_way}"
+        return ""
+
+    def _problem(self, finding: Finding, run: Run, trainer: Trainer | None) -> Problem:
+        notes = [*finding.notes, *(self._where_set(trainer) if trainer else ()), *self._about_the_script(run)]
+        if run.lines[0].undecided if run.lines else run.state.undecided:
+            notes.append("this line runs only under a condition that could not be worked out")
+            finding = replace(finding, severity="warning")
+        return Problem(replace(finding, notes=notes), run.start, run, trainer)
+
+    def _where_set(self, trainer: Trainer) -> Iterator[str]:
+        place = self.files.sources.place
+        for name in SETTINGS[:2]:
+            value = trainer.arguments.get(name)[0]
+            if value.start in self.trace.defaults:
+                yield f"`{name}` is the default of `${self.trace.defaults[value.start]}`, at {place(value.start)}"
+            elif value.start != NOWHERE:
+                yield f"`{name}` is set at {place(value.start)}"
+            elif name not in trainer.arguments.entries and not trainer.arguments.open and trainer.start != NOWHERE:
+                yield f"`{name}` is left at its default, at {place(trainer.start)}"
+
+    def _about_the_script(self, run: Run) -> Iterator[str]:
+        step, job = run.line("srun"), self.trace.job
+        asked = number(step.options, "ntasks-per-node") if step else None
+        if (
+            step
+            and asked
+            and step.layout.per_node not in (None, asked)
+            and "ntasks" not in step.options
+            and len(run.lines) == 1
+        ):
+            tasks = count(job.layout.tasks or 0, "task")
+            yield f"srun takes the job's {tasks} for its `--ntasks`, which overrides its `--ntasks-per-node`"
+
+
+def _describe(run: Run, layout: Layout, ranks: int | None) -> str:
+    if not run.lines:
+        return f"no launcher, Lightning runs {count(ranks, 'rank')}" if ranks else "no launcher"
+    described = layout.describe("task" if run.lines[-1].kind == "srun" else "process")
+    return f"{described} = {count(ranks, 'rank')}" if ranks and layout.fixed else described
+
+
+def _needs(run: Run, layout: Layout) -> str:
+    if not run.lines:
+        return "; with no launcher, a Trainer needs `num_nodes=1`"
+    if layout.nodes and layout.per_node:
+        return f"; {_describe(run, layout, None)} needs `Trainer(devices={layout.per_node}, num_nodes={layout.nodes})`"
+    return f'; {_describe(run, layout, None)} needs `Trainer(devices="auto", num_nodes="auto")`'
+
+
+def _left_open(run: Run, program: Program, layout: Layout, verdict: Verdict) -> str:
+    unknown = [name for name in verdict.unknown if run.lines or name != "devices"]
+    if unknown:
+        why = f" ({program.gaps[0]})" if program.gaps else ""
+        return f"{' and '.join(f'`{name}`' for name in unknown)} could not be determined{why}{_needs(run, layout)}"
+    if run.lines and not layout.fixed and not verdict.follows_launcher:
+        hint = "; `--nodes` with `--ntasks-per-node` would" if run.lines[-1].kind == "srun" else ""
+        return f"the script does not fix how many processes each node runs ({_describe(run, layout, None)}){hint}"
+    return ""

@@ -1,0 +1,294 @@
+"""Turns the words of a command into its arguments: quotes, parameters, arithmetic and word splitting."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from tree_sitter import Node
+
+from ..limits import MAX_EXPANSION, Budget, LimitError
+from ..text import ANY_WORDS, EMPTY, SPOOL, UNKNOWN, Text, Word, computed, hole, join
+from . import arithmetic
+from .state import State, Value
+from .syntax import descendants, text_of
+
+_EXPANSIONS = ("simple_expansion", "expansion", "command_substitution", "arithmetic_expansion")
+_ESCAPE = re.compile(r"\\(.)", re.S)
+_QUOTED_ESCAPE = re.compile(r'\\([$`"\\\n])')
+_HEREDOC_ESCAPE = re.compile(r"\\([$`\\\n])")
+_SET_BY_BASH = re.compile(r"\W|RANDOM|SECONDS|USER|UID|HOSTNAME|PATH|PPID|OPTARG|OPTIND")
+_LONGEST_TRIMMED = 1000
+
+
+class _Piece(NamedTuple):
+    text: Text
+    splits: bool = False
+    starts_word: bool = False
+
+
+class Expander:
+    def __init__(self, state: State, script: Text, output_of: Callable[[Node], Text], budget: Budget) -> None:
+        self._state, self._script, self._output_of, self._budget = state, script, output_of, budget
+
+    def source(self, node: Node) -> Text:
+        return text_of(node, self._script)
+
+    def text(self, node: Node | None) -> Text:
+        """The value without word splitting, as on the right of an assignment."""
+        return self._joined(self._pieces(node)) if node else EMPTY
+
+    def words(self, nodes: Sequence[Node]) -> list[Word]:
+        groups: list[list[Node]] = []
+        for node in nodes:
+            # The parser ends a word at a line continuation, and bash does not.
+            if groups and self._script.chars[groups[-1][-1].end_byte : node.start_byte] in ("", "\\\n"):
+                groups[-1].append(node)
+            else:
+                groups.append([node])
+        words = []
+        for group in groups:
+            written = self._script[group[0].start_byte : group[-1].end_byte]
+            pieces = self._limited(piece for node in group for piece in self._pieces(node))
+            words += [Word(field, written) for field in _fields(pieces)]
+        return words
+
+    def heredoc(self, redirect: Node) -> Text:
+        parts = {child.type: child for child in redirect.children}
+        if (body := parts.get("heredoc_body")) is None:
+            return EMPTY
+        if re.search(r"""['"\\]""", self.source(parts["heredoc_start"]).chars):
+            return self.source(body)
+        return self._joined(self._interpolated(body, body.start_byte, body.end_byte, _HEREDOC_ESCAPE))
+
+    def calculate(self, node: Node) -> Text:
+        """The value of an arithmetic expression. Any variable that it assigns is no longer known."""
+        result = self._number(node)
+        if result is not None:
+            return computed(result)
+        source = self.source(node).chars
+        names = re.findall(r"[A-Za-z_]\w*", source)
+        unknown = hole(*filter(None, map(self._state.get, names)))
+        for match in re.finditer(r"(\w+)\s*(?:\+\+|--|[-+*/%]?=(?!=))|(?:\+\+|--)\s*(\w+)", source):
+            self._state.variables[match[1] or match[2]] = (unknown,)
+        return unknown
+
+    def _number(self, node: Node) -> int | None:
+        operands = node.named_children
+        with self._budget.nested():
+            if node.type == "binary_expression" and len(node.children) == 3:
+                left, sign, right = node.children
+                return arithmetic.apply(sign.type, self._number(left), self._number(right))
+            if node.type == "ternary_expression":
+                test = self._number(operands[0])
+                return None if test is None else self._number(operands[1 if test else 2])
+            if node.type == "unary_expression":
+                sign_ = node.children[0].type
+                return arithmetic.apply("==" if sign_ == "!" else sign_, 0, self._number(operands[0]))
+            if node.type in ("arithmetic_expansion", "parenthesized_expression", "compound_statement"):
+                return self._number(operands[0]) if len(operands) == 1 else None
+            if node.type in ("variable_name", "word") and self.source(node).chars.isidentifier():
+                text = self._state.get(self.source(node).chars)
+            else:
+                text = self.text(node) if node.type in (*_EXPANSIONS, "number", "string") else None
+            return arithmetic.number(text.chars) if text and text.known else None
+
+    def bounded(self, text: Text) -> Text:
+        return self._joined(iter([_Piece(text)]))
+
+    def _limited(self, pieces: Iterator[_Piece]) -> list[_Piece]:
+        kept, size = [], 0
+        for piece in pieces:
+            size += len(piece.text.chars) + 1
+            if size > MAX_EXPANSION:
+                raise LimitError(f"a word expands to more than the limit of {MAX_EXPANSION:,} characters")
+            kept.append(piece)
+        self._budget.spend(size // 100)
+        return kept
+
+    def _joined(self, pieces: Iterator[_Piece]) -> Text:
+        return join(computed(" ") + p.text if p.starts_word else p.text for p in self._limited(pieces))
+
+    def _pieces(self, node: Node, *, quoted: bool = False) -> Iterator[_Piece]:
+        source = self.source(node)
+        if node.type in ("concatenation", "command_name", "translated_string"):
+            for child in node.children:
+                yield from self._pieces(child, quoted=quoted)
+        elif node.type == "string":
+            if not node.named_children:
+                yield _Piece(EMPTY)
+            yield from self._interpolated(node, node.start_byte + 1, node.end_byte - 1, _QUOTED_ESCAPE)
+        elif node.type == "raw_string" and not quoted:
+            yield _Piece(source[1:-1])
+        elif node.type == "ansi_c_string":
+            yield _Piece(hole() if "\\" in source.chars else source[2:-1])
+        elif node.type in _EXPANSIONS:
+            # Inside quotes, the parser counts white space before an expansion as part of it.
+            if quoted and (gap := len(source.chars) - len(source.chars.lstrip(" \t\n\\"))):
+                yield _Piece(_unescape(source[:gap], _QUOTED_ESCAPE))
+            with self._budget.nested():
+                value = self._expand(node)
+            for index, element in enumerate(value):
+                yield _Piece(element, splits=not quoted, starts_word=index > 0)
+        elif node.type in ("process_substitution", "brace_expression", "array"):
+            yield _Piece(hole())
+        elif source.chars == "~" or source.chars.startswith("~/"):
+            yield _Piece(self._variable("HOME")[0] + source[1:] if self._variable("HOME") else hole())
+        else:
+            yield _Piece(_unescape(source, _ESCAPE))
+
+    def _interpolated(self, node: Node, start: int, end: int, escape: re.Pattern[str]) -> Iterator[_Piece]:
+        for child in node.children:
+            if child.type in _EXPANSIONS:
+                if start < child.start_byte:
+                    yield _Piece(_unescape(self._script[start : child.start_byte], escape))
+                yield from self._pieces(child, quoted=True)
+                start = child.end_byte
+        if start < end:
+            yield _Piece(_unescape(self._script[start:end], escape))
+
+    def _expand(self, node: Node) -> Value:
+        if node.type == "arithmetic_expansion":
+            return (self.calculate(node),)
+        if node.type == "command_substitution":
+            return (self._output_of(node),)
+        if node.type == "simple_expansion":
+            return self._reference(node.children[-1]) or self._empty(node.children[-1])
+        inner = node.children[1:-1]
+        if len(inner) == 2 and inner[0].type == "#":
+            return (self._length(inner[1]),)
+        if not inner or not inner[0].is_named:
+            return (hole(),)
+        if len(inner) == 1:
+            return self._reference(inner[0]) or self._empty(inner[0])
+        return self._operation(inner[0], inner[1].type, inner[2:])
+
+    def _empty(self, name: Node) -> Value:
+        return () if "@" in self.source(name).chars else (EMPTY,)
+
+    def _reference(self, node: Node) -> Value:
+        if node.type != "subscript":
+            name = self.source(node).chars
+            if name == "*":
+                return (join(self._state.arguments, " "),)
+            return self._state.arguments if name == "@" else self._variable(name)[:1]
+        array, index = node.named_children[0], node.named_children[-1]
+        elements = self._variable(self.source(array).chars)
+        if self.source(index).chars in ("@", "*"):
+            return elements if self.source(index).chars == "@" else (join(elements, " "),)
+        position = self.calculate(index)
+        if position.integer == 0:
+            return elements[:1]
+        if position.integer is None or not all(element.known for element in elements):
+            return (hole(position, *elements),)
+        return elements[position.integer :][:1]
+
+    def _variable(self, name: str) -> Value:
+        state = self._state
+        if name in ("0", "BASH_SOURCE"):
+            return (state.script_name,)
+        if name.isdecimal():
+            before = state.arguments[: int(name[:9])]
+            return (hole(),) if any(ANY_WORDS in text.chars for text in before) else before[int(name[:9]) - 1 :]
+        if name == "#":
+            return (computed(len(state.arguments)) if all(text.known for text in state.arguments) else hole(),)
+        if name == "PWD":
+            return (computed(state.folder),)
+        if name == "HOME" and name not in state.variables:
+            return (computed(os.path.expanduser("~")),)
+        return state.variables.get(name, (computed(UNKNOWN),))
+
+    def _length(self, node: Node) -> Text:
+        value = self._reference(node)
+        if not all(element.known for element in value):
+            return hole(*value)
+        return computed(len(value) if re.search("[@*]", self.source(node).chars) else len(join(value).chars))
+
+    def _operation(self, subject: Node, sign: str, operands: Sequence[Node]) -> Value:
+        name, value = self.source(subject).chars, self._reference(subject)
+        if sign in (":-", "-", ":=", "=", ":+", "+"):
+            present = self._is_present(name, value, empty_counts=":" not in sign)
+            if present is None:
+                return (hole(*value),)
+            if present != ("+" in sign):
+                return value if present else (EMPTY,)
+            operand = self._joined(piece for node in operands for piece in self._pieces(node))
+            if "+" not in sign and not join(value).known:
+                self._state.defaults[operand.start] = name
+            if "=" in sign:
+                self._state.variables[name] = (operand,)
+            return (operand,)
+        if sign in (":?", "?"):
+            return value
+        text = join(value, " ")
+        if name in ("@", "*") and not text.known:
+            return (computed(ANY_WORDS),)
+        if text.chars.startswith(SPOOL) and sign == "%":
+            return (computed(SPOOL),)
+        if sign in ("#", "##", "%", "%%") and len(operands) == 1 and len(value) == 1 and text.known:
+            return (_trim(text, sign, self.source(operands[0]).chars),)
+        return (hole(text),)
+
+    def _is_present(self, name: str, value: Value, *, empty_counts: bool) -> bool | None:
+        """Whether `${name:-default}` takes the variable. What the script never sets is taken to be unset."""
+        from_submitter = ANY_WORDS in self._state.arguments[0].chars if self._state.arguments else False
+        if (name.isdecimal() and name != "0") or name in ("@", "*"):
+            if from_submitter:
+                return False
+        elif name.isidentifier() and name not in self._state.variables and name not in ("HOME", "PWD", "BASH_SOURCE"):
+            if self._state.opaque or name.startswith(("SLURM", "CUDA_")) or _SET_BY_BASH.fullmatch(name):
+                return None
+            return False
+        text = join(value)
+        if text.chars.startswith(SPOOL):
+            return True
+        return bool(text.chars or (value and empty_counts)) if text.known else None
+
+
+def assigned_names(node: Node, script: Text) -> list[str]:
+    """Each variable that the code under `node` may assign."""
+    names = [
+        text_of(n.children[0], script).chars for n in descendants(node, "variable_assignment", "ERROR") if n.children
+    ]
+    counted = re.findall(r"(\w+)\s*(?:\+\+|--\s*\)|[-+]=)", text_of(node, script).chars)
+    return [name.partition("[")[0] for name in names + counted]
+
+
+def _trim(text: Text, sign: str, pattern: str) -> Text:
+    if re.search(r"""[$`'"\\(]""", pattern) or len(text.chars) > _LONGEST_TRIMMED:
+        return hole()
+    sizes = range(len(text.chars) + 1)
+    for size in reversed(sizes) if len(sign) == 2 else sizes:
+        cut = size if "#" in sign else len(text.chars) - size
+        removed, kept = (text[:cut], text[cut:]) if "#" in sign else (text[cut:], text[:cut])
+        if fnmatchcase(removed.chars, pattern):
+            return kept
+    return text
+
+
+def _unescape(text: Text, escape: re.Pattern[str]) -> Text:
+    parts, start = [], 0
+    for match in escape.finditer(text.chars):
+        parts.append(text[start : match.start()])
+        start = match.end() if match[1] == "\n" else match.start(1)
+    return join([*parts, text[start:]])
+
+
+def _fields(pieces: Sequence[_Piece]) -> Iterator[Text]:
+    current: list[Text] = []
+    for piece in pieces:
+        if piece.starts_word and current:
+            yield join(current)
+            current = []
+        if not piece.splits:
+            current.append(piece.text)
+            continue
+        for match in re.finditer(r"([ \t\n]+)|[^ \t\n]+", piece.text.chars):
+            if not match[1]:
+                current.append(piece.text[match.start() : match.end()])
+            elif current:
+                yield join(current)
+                current = []
+    if current:
+        yield join(current)

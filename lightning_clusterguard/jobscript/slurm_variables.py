@@ -1,0 +1,72 @@
+"""The variables that Slurm gives a batch script and a task."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from .layouts import Job, Layout, gpus_per_node
+from .options import Options
+from .shell.state import SUBMIT_FOLDER, Value
+from .text import OWN_HOST, PER_TASK, UNKNOWN, computed
+
+SIZE_NAMES = ("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NNODES", "SLURM_JOB_NUM_NODES", "SLURM_NTASKS_PER_NODE")
+_ECHOED = ("ntasks-per-node", "ntasks-per-gpu", "cpus-per-task", "gpus", "gpus-per-node", "gpus-per-task", "gpu-bind")
+
+
+def _known(number: int | None) -> Value:
+    return (computed(number or UNKNOWN),)
+
+
+def _echoes(options: Options) -> dict[str, Value]:
+    given = ((name, options.value(name)) for name in (*_ECHOED, "job-name"))
+    return {"SLURM_" + name.upper().replace("-", "_"): (computed(value.chars),) for name, value in given if value}
+
+
+def _sizes(layout: Layout) -> dict[str, Value]:
+    return {
+        **dict.fromkeys(("SLURM_NNODES", "SLURM_JOB_NUM_NODES"), _known(layout.nodes)),
+        **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), _known(layout.tasks)),
+    }
+
+
+def allocated_gpus(job: Job, step: Options | None = None, layout: Layout | None = None) -> int | None:
+    """The GPUs of one node. An exclusive job holds all that the node has."""
+    if step and any(name in step for name in ("gres", "gpus", "gpus-per-node", "gpus-per-task")):
+        return gpus_per_node(step, layout or Layout())
+    return None if "exclusive" in job.options else gpus_per_node(job.options, job.layout)
+
+
+def batch_variables(job: Job) -> dict[str, Value]:
+    variables = {
+        **{"SLURM_" + name.upper().replace("-", "_"): () for name in _ECHOED if job.known},
+        **_echoes(job.options),
+        **_sizes(job.layout),
+        **dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID"), (computed(0),)),
+        "SLURM_GPUS_ON_NODE": _known(allocated_gpus(job)),
+        "SLURM_SUBMIT_DIR": (computed(SUBMIT_FOLDER),),
+        # Only that it is set matters: scripts test it to tell a job from a login shell.
+        **dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), (computed("1" + UNKNOWN),)),
+    }
+    return variables | ({} if job.counts_tasks else dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), ()))
+
+
+def task_variables(job: Job, options: Options, layout: Layout) -> dict[str, Value]:
+    def index(alone: bool) -> Value:
+        return (computed(0 if alone else PER_TASK),)
+
+    return {
+        **_echoes(options),
+        **_sizes(layout),
+        "SLURM_STEP_NUM_TASKS": _known(layout.tasks),
+        "SLURM_STEP_NUM_NODES": _known(layout.nodes),
+        "SLURM_PROCID": index(layout.tasks == 1),
+        "SLURM_LOCALID": index(layout.per_node == 1),
+        "SLURM_NODEID": index(layout.nodes == 1),
+        "SLURM_GPUS_ON_NODE": _known(allocated_gpus(job, options, layout)),
+        **dict.fromkeys(("SLURMD_NODENAME", "HOSTNAME"), (computed(UNKNOWN if layout.nodes == 1 else OWN_HOST),)),
+    }
+
+
+def compress_counts(sizes: Sequence[int]) -> str:
+    """`2(x3),1`."""
+    runs = ((size, len(list(run))) for size, run in groupby(sizes))
+    return ",".join(f"{size}(x{length})" if length > 1 else str(size) for size, length in runs)

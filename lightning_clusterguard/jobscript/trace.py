@@ -1,0 +1,274 @@
+"""Follows each command of a script through its launchers and wrappers, down to the program that it starts."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import cast
+
+from .files import Files
+from .launch_lines import LaunchLine, read_fabric, read_mpirun, read_torchrun
+from .layouts import Job, predict_job, predict_step, without_task_count
+from .limits import Budget
+from .options import Grammar, Options, read_options
+from .shell.interpreter import Command, Shell
+from .shell.state import State
+from .slurm_options import SRUN
+from .slurm_variables import SIZE_NAMES, allocated_gpus, batch_variables, task_variables
+from .sources import Source, UnreadableError
+from .text import PER_TASK, SPOOL, Text, Word, computed, hole, join
+from .wrappers import unwrap
+
+_PYTHON = re.compile(r"i?python[\d.]*")
+_PYTHON_OPTIONS = Grammar("B E I O P S W= X= b d i q s u v")
+_SHELL_OPTIONS = Grammar("c e i login|l noprofile norc o= s u v x")
+_TORCHRUN_MODULES = ("torch.distributed.run", "torch.distributed.launch")
+_UNMODELLED = ("accelerate", "deepspeed", "horovodrun", "jsrun", "aprun", "ibrun", "ssh", "pdsh", "docker", "podman")
+_ONLY_SETS_PATHS = re.compile(r"activate|\b(ba|z)shrc|profile|conda|mamba|lmod|module|/init/|spack|venv", re.I)
+_HOUSEKEEPING = re.compile(
+    "cat|conda|cp|date|df|echo|free|git|grep|hostname|ip|ls|lscpu|mkdir|module|nproc|nvidia-smi|pip|printenv|rm|"
+    "rocm-smi|rsync|sbatch|scontrol|sleep|tar|tee|touch|ulimit|uname|unzip|wait|which"
+)
+_SETS_RANKS = ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "PMI_RANK", "PMIX_RANK", "MPI_LOCALRANKID")
+
+
+@dataclass(frozen=True)
+class Run:
+    """A program that the script starts."""
+
+    command: Word
+    """The first word of the outermost command that is not part of a launcher's line."""
+    program: Word
+    kind: str
+    """`script`, `module` or `command`."""
+    arguments: Sequence[Word]
+    state: State
+    background: bool
+
+    @property
+    def lines(self) -> tuple[LaunchLine, ...]:
+        return cast("tuple[LaunchLine, ...]", self.state.launchers)
+
+    def line(self, *kinds: str) -> LaunchLine | None:
+        return next((line for line in reversed(self.lines) if line.kind in kinds), None)
+
+    @property
+    def start(self) -> int:
+        return self.lines[0].start if self.lines else self.command.written.start
+
+    @property
+    def varies_by_task(self) -> bool:
+        return any(PER_TASK in word.chars for word in self.arguments)
+
+
+@dataclass
+class Trace:
+    job: Job
+    runs: list[Run] = field(default_factory=list)
+    steps: list[LaunchLine] = field(default_factory=list)
+    """Every srun line that is sure to run, whatever it starts."""
+    stray_options: list[Word] = field(default_factory=list)
+    """Options that bash would try to run as commands."""
+    spooled: list[Word] = field(default_factory=list)
+    """Files that are looked for beside the copy of the script that Slurm runs."""
+    unparsed: list[Text] = field(default_factory=list)
+    defaults: dict[int, str] = field(default_factory=dict)
+
+
+def trace_script(script: Source, job: Job, files: Files, *, in_batch_job: bool) -> Trace:
+    tracer = _Tracer(job, files, script.path, in_batch_job)
+    state = State(script_name=computed(os.path.abspath(script.path)), defaults=tracer.trace.defaults)
+    if in_batch_job:
+        state.variables = dict(tracer.from_sbatch)
+        state.exported = set(state.variables)
+        state.script_name = computed(SPOOL + "/slurm_script")
+        if folder := job.options.value("chdir"):
+            state.change_folder(folder)
+    Shell(script.text, tracer, tracer.budget).run(state)
+    return tracer.trace
+
+
+class _Tracer:
+    def __init__(self, job: Job, files: Files, script_path: str, in_batch_job: bool) -> None:
+        self.trace, self.budget = Trace(job), Budget()
+        self.from_sbatch = batch_variables(job) if in_batch_job else {}
+        self._files, self._in_batch_job, self._followed = files, in_batch_job, [script_path]
+
+    def unparsed(self, text: Text) -> None:
+        self.trace.unparsed.append(text)
+
+    def source(self, name: Word, state: State) -> tuple[str, Text] | None:
+        if _ONLY_SETS_PATHS.search(name.chars):
+            return None
+        script = self._read_script(name, state)
+        state.opaque |= script is None
+        return (os.path.abspath(script.path), script.text) if script else None
+
+    def _read_script(self, name: Word, state: State) -> Source | None:
+        self._note_spooled(name, state)
+        try:
+            return self._files.read(state.path_of(name.text))
+        except UnreadableError:
+            return None
+
+    def _note_spooled(self, name: Word, state: State) -> None:
+        path = state.path_of(name.text)
+        if path.startswith(SPOOL) and not path.endswith("/slurm_script"):
+            self.trace.spooled.append(name)
+
+    def run(self, command: Command) -> None:
+        if command.words[0].written.chars.startswith("--"):
+            self.trace.stray_options.append(command.words[0])
+        else:
+            self._follow(command, command.words[0])
+
+    def _follow(self, command: Command, first: Word) -> None:
+        if not command.words:
+            return
+        word, rest, state = command.words[0], command.words[1:], command.state
+        name, verb = os.path.basename(word.chars), rest[0].chars if rest else ""
+        with self.budget.nested():
+            if name == "srun":
+                self._launch(command, self._srun(word, rest, state))
+            elif name.partition(".")[0] in ("mpirun", "mpiexec"):
+                state.variables |= dict.fromkeys(_SETS_RANKS, (computed(PER_TASK),))
+                state.exported.update(_SETS_RANKS)
+                self._launch(command, read_mpirun(word, rest, self.trace.job, state))
+            elif name == "torchrun":
+                self._torchrun(command, word, rest)
+            elif name in ("fabric", "lightning") and verb == "run":
+                self._launch(command, read_fabric(word, [w for w in rest[1:] if w.chars != "model"]))
+            elif name in _UNMODELLED:
+                self._unmodelled(command, name)
+            elif inner := unwrap(command.words, state):
+                if inner.clears_variables:
+                    state.launchers += (LaunchLine(f"{name} with a clean environment", word, Options()),)
+                if inner.as_module:
+                    self._record(command, first, "module", inner.words)
+                else:
+                    self._follow(replace(command, words=inner.words), first)
+            elif _PYTHON.fullmatch(name) or (
+                not word.text[-1:].known and (verb.endswith(".py") or verb in ("-m", "-u"))
+            ):
+                self._python(command, first)
+            elif name in ("bash", "sh", "zsh", "dash"):
+                self._shell(command, first)
+            elif name.endswith(".py"):
+                self._record(command, first, "script", command.words)
+            elif not (name.endswith((".sh", ".bash")) and self._script(command, command.words)):
+                self._other(command, first)
+
+    def _srun(self, word: Word, words: Sequence[Word], state: State) -> LaunchLine:
+        options, job = read_options(words, SRUN), self.trace.job
+        options.incomplete |= bool(options.rejected) or any(w.chars == ":" for w in options.rest)
+        if state.launchers or any(self._was_changed(name, state) for name in SIZE_NAMES):
+            job = without_task_count(job)
+        layout = predict_step(job, options)
+        if not self._in_batch_job and "nodes" in options and "ntasks-per-node" in options:
+            layout = predict_job(options).layout
+        line = LaunchLine("srun", word, options, layout)
+        self.trace.steps += [] if state.undecided or state.launchers else [line]
+        exports = task_variables(job, options, layout)
+        if not self._in_batch_job and options.rest:  # It names the job that it starts after its command.
+            exports.setdefault("SLURM_JOB_NAME", (computed(os.path.basename(options.rest[0].chars)),))
+        for item in (options.value("export") or computed("")).chars.split(","):
+            name, equals, value = item.partition("=")
+            exports |= {name: (computed(value),)} if equals else {}
+        state.variables |= exports
+        state.exported |= exports.keys()
+        for option in ("chdir", "container-workdir"):
+            if folder := options.value(option):
+                state.change_folder(folder)
+        return line
+
+    def _was_changed(self, name: str, state: State) -> bool:
+        return join(state.variables.get(name, ())).chars != join(self.from_sbatch.get(name, ())).chars
+
+    def _torchrun(self, command: Command, word: Word, words: Sequence[Word]) -> None:
+        state = command.state
+        step = next((line for line in cast("tuple[LaunchLine, ...]", state.launchers) if line.kind == "srun"), None)
+        gpus = allocated_gpus(self.trace.job, step.options if step else None, step.layout if step else None)
+        self._launch(command, read_torchrun(word, words, state, None if state.get("CUDA_VISIBLE_DEVICES") else gpus))
+
+    def _launch(self, command: Command, line: LaunchLine) -> None:
+        state, words = command.state, line.options.rest
+        state.launchers += (replace(line, background=command.background, undecided=state.undecided),)
+        state.undecided = False
+        if not words:
+            return
+        if line.kind in ("srun", "mpirun") or "no-python" in line.options:
+            self._follow(replace(command, words=words), words[0])
+        else:
+            self._record(command, words[0], "module" if "module" in line.options else "script", words)
+
+    def _unmodelled(self, command: Command, name: str) -> None:
+        word = command.words[0]
+        command.state.launchers += (LaunchLine(name, word, Options(), background=command.background),)
+        position = next((i for i, w in enumerate(command.words) if w.chars.endswith(".py")), None)
+        if position:
+            self._record(command, word, "script", command.words[position:])
+        elif name in ("ssh", "pdsh", "accelerate", "deepspeed"):
+            self._record(command, word, "command", command.words)
+
+    def _python(self, command: Command, first: Word) -> None:
+        words = command.words[1:]
+        position = next((i for i, word in enumerate(words) if re.match(r"-[A-Za-z]*?[mc]", word.chars)), len(words))
+        before = read_options(words[:position], _PYTHON_OPTIONS)
+        if before.rest:
+            self._record(command, first, "script", [*before.rest, *words[position:]])
+        elif position < len(words) and (flag := re.match(r"-[A-Zabd-ln-z]*m", words[position].chars)):
+            attached = Word(words[position].text[flag.end() :], words[position].written)
+            module = [*([attached] if attached.chars else []), *words[position + 1 :]]
+            if module and module[0].chars in _TORCHRUN_MODULES:
+                self._torchrun(command, module[0], module[1:])
+            else:
+                self._record(command, first, "module", module)
+
+    def _shell(self, command: Command, first: Word) -> None:
+        options = read_options(command.words[1:], _SHELL_OPTIONS)
+        script = options.rest[0].text if "c" in options and options.rest else None if options.rest else command.stdin
+        if script and script.chars.strip(" \n") and not script[:1].known and len(script.chars.split()) == 1:
+            self._record(command, first, "command", options.rest or command.words)
+        elif script:
+            arguments = tuple(word.text for word in options.rest[2:])
+            self._subshell(command, script, hole(), arguments)
+        elif options.rest and not self._script(command, options.rest):
+            self._record(command, first, "command", options.rest)
+
+    def _script(self, command: Command, words: Sequence[Word]) -> bool:
+        """Follows another shell script, if it can be read."""
+        script = self._read_script(words[0], command.state)
+        if script is None or script.path in self._followed:
+            return False
+        self._followed.append(script.path)
+        self._subshell(command, script.text, computed(os.path.abspath(script.path)), tuple(w.text for w in words[1:]))
+        self._followed.pop()
+        return True
+
+    def _subshell(self, command: Command, script: Text, name: Text, arguments: tuple[Text, ...]) -> None:
+        state = replace(command.state, script_name=name, arguments=arguments)
+        Shell(script, self, self.budget, background=command.background).run(state)
+
+    def _other(self, command: Command, first: Word) -> None:
+        """A command of the project's own, or a wrapper that is not known here."""
+        words, state = command.words, command.state
+        inside = next((i for i, word in enumerate(words) if i and _starts_training(word)), None)
+        if (
+            inside
+            and not _HOUSEKEEPING.fullmatch(words[0].chars)
+            and (state.launchers or not words[0].text.known or "/" in words[0].chars)
+        ):
+            state.launchers += (LaunchLine(os.path.basename(str(words[0].text)), words[0], Options()),)
+            self._follow(replace(command, words=words[inside:]), first)
+        elif state.launchers or any(re.match(r"[-+]*trainer\.|fit$", word.chars) for word in words[1:]):
+            self._record(command, first, "command", words)
+
+    def _record(self, command: Command, first: Word, kind: str, words: Sequence[Word]) -> None:
+        if words and (kind != "command" or not _HOUSEKEEPING.fullmatch(os.path.basename(words[0].chars))):
+            if kind == "script":
+                self._note_spooled(words[0], command.state)
+            self.trace.runs.append(Run(first, words[0], kind, words[1:], command.state, command.background))
+
+
+def _starts_training(word: Word) -> bool:
+    return bool(re.fullmatch(r"python[\d.]*|torchrun", os.path.basename(word.chars)))

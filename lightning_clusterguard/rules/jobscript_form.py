@@ -1,0 +1,218 @@
+"""Job scripts that sbatch refuses, or that sbatch or bash reads otherwise than they look."""
+
+import difflib
+import re
+from collections.abc import Iterator, Sequence
+
+from ..findings import Finding, count
+from ..jobscript.directives import Directives
+from ..jobscript.layouts import Job, too_many_nodes
+from ..jobscript.options import Options
+from ..jobscript.report import Problem
+from ..jobscript.slurm_options import SBATCH
+from ..jobscript.sources import BOM, Source
+from ..jobscript.text import Text, Word
+from .catalog import page
+
+
+@page("CG601")
+def refused_file(script: Source) -> Iterator[Problem]:
+    """sbatch refuses the file itself.
+
+    The first two bytes have to be `#!`, so nothing may stand before them: no blank line, no comment and no byte
+    order mark. Lines have to end as on Unix. `check` goes on as if the file were mended.
+    """
+    chars, causes, fixes = script.text.chars, [], []
+    if script.saved.startswith(BOM):
+        causes.append("starts with a byte order mark")
+        fixes.append("save it as UTF-8 without a byte order mark")
+    if "\r\n" in script.saved or ("\r" in script.saved and "\n" not in script.saved):
+        causes.append("has Windows line ends (CRLF)" if "\r\n" in script.saved else "has old Mac line ends (CR)")
+        fixes.append("save it with Unix line ends (LF)")
+    if not chars.startswith("#!"):
+        later = re.search(r"^[ \t]*(#! ?/.*)\n", chars, re.M)
+        causes.append("does not start with `#!`")
+        fixes.append(f"make `{later[1] if later else '#!/bin/bash'}` its first line")
+        chars = f"{later[1]}\n{chars[: later.start()]}{chars[later.end() :]}" if later else f"#!/bin/bash\n{chars}"
+    if causes:
+        finding = Finding("CG601", f"sbatch refuses this file: it {', and '.join(causes)}", [], [", and ".join(fixes)])
+        yield Problem(finding, script.base, mended_script=chars)
+
+
+@page("CG602")
+def refused_directive(directives: Directives) -> Iterator[Problem]:
+    """sbatch refuses a directive.
+
+    The words of all directives form one command line. Nothing in them is expanded, a value with a space needs
+    quotes, and a long option takes two dashes.
+
+    Wrong:
+
+        #SBATCH --nodes=$NODES
+        srun python train.py
+
+    Right:
+
+        #SBATCH --nodes=2
+        srun python train.py
+    """
+    lines_seen = set()
+    for text, reason in sorted(directives.rejected, key=lambda rejected: rejected[0].start):
+        line = next(line for line in reversed(directives.lines) if line.start <= text.start)
+        if line.start not in lines_seen:
+            lines_seen.add(line.start)
+            yield Problem(
+                Finding("CG602", f"sbatch refuses this directive: {reason}", [], [_remedy(text, line)]), text.start
+            )
+
+
+def _remedy(word: Text, line: Text) -> str:
+    name = word.chars.partition("=")[0]
+    if re.search(r"\$[\w{(]", line.chars):
+        return "write the value itself, or give the option on sbatch's command line: directives expand no variables"
+    if name[1:] in SBATCH.names and len(name) > 2:
+        return f"write `-{word}`, with two dashes"
+    if re.search("[\u2010-\u2015\u00a0]", line.chars):
+        return "type the line again: it holds a typographic dash or space"
+    return "write each option as `--name=value`, with quotes around a value that has spaces and `#` before a comment"
+
+
+@page("CG603")
+def ignored_directives(script: Source, directives: Directives, comments: set[int]) -> Iterator[Problem]:
+    """sbatch silently ignores a directive.
+
+    A warning. sbatch reads `#SBATCH` only in capitals, at the start of a line, and above the first command.
+    `##SBATCH` and `# SBATCH` are taken to be switched off on purpose.
+
+    Wrong:
+
+        #SBATCH --nodes=1
+        set -e
+        #SBATCH --time=60
+        srun python train.py
+
+    Right:
+
+        #SBATCH --nodes=1
+        #SBATCH --time=60
+        set -e
+        srun python train.py
+    """
+    first = directives.first_command
+    # A directive in a here-document or a string belongs to another script.
+    lines = [
+        line for line in (*directives.late, *directives.misspelt) if line.start + line.chars.index("#") in comments
+    ]
+    if not lines:
+        return
+    lines.sort(key=lambda line: line.start)
+    if first and lines[0].start > first.start:
+        cause, fix = f"it stops reading at the first command, `{first.chars.strip()[:60]}`", "above the first command"
+    else:
+        cause, fix = "`#SBATCH` has to start its line, in capitals", "at the start of the line, in capitals"
+    headline = f"sbatch ignores {count(len(lines), 'directive')}: {cause}"
+    notes = [f"ignored: `{line.chars.strip()}`" for line in lines[:6]] if len(lines) > 1 else []
+    finding = Finding("CG603", headline, notes, [f"write each `#SBATCH` {fix}"], "warning")
+    yield Problem(finding, lines[0].start, mended_script=_hoisted(script, directives, lines))
+
+
+def _hoisted(script: Source, directives: Directives, lines: Sequence[Text]) -> str:
+    chars = script.text.chars + "\n" * (not script.text.chars.endswith("\n"))
+    top = chars.index("\n", directives.lines[-1].start - script.base if directives.lines else 0) + 1
+    late = [line for line in lines if line.start - script.base >= top]
+    for line in reversed(lines):
+        start = line.start - script.base
+        kept = "" if line in late else f"#SBATCH{line.chars.strip()[7:]}\n"
+        chars = chars[:start] + kept + chars[start + len(line.chars) + 1 :]
+        top += len(kept) - len(line.chars) - 1 if kept else 0
+    return chars[:top] + "".join(f"#SBATCH{line.chars.strip()[7:]}\n" for line in late) + chars[top:]
+
+
+def resembled_option(word: Word) -> str | None:
+    name = word.chars[2:].partition("=")[0].replace("_", "-")
+    return next(iter(difflib.get_close_matches(name, [n for n in SBATCH.names if len(n) > 1], 1, 0.85)), None)
+
+
+@page("CG604")
+def misspelt_option(directives: Directives) -> Iterator[Problem]:
+    """A directive has an option that sbatch does not know, but that is close to one it does.
+
+    A warning, since a site's plugin can add options. Without such a plugin, sbatch refuses the script.
+
+    Wrong:
+
+        #SBATCH --ntask-per-node=2
+        srun python train.py
+
+    Right:
+
+        #SBATCH --ntasks-per-node=2
+        srun python train.py
+    """
+    for word in directives.options.foreign:
+        if meant := resembled_option(word):
+            headline = f"sbatch has no option `{word.chars.partition('=')[0]}`"
+            yield Problem(Finding("CG604", headline, [], [f"write `--{meant}`"], "warning"), word.written.start)
+
+
+@page("CG605")
+def step_larger_than_job(job: Job, step: Options, start: int) -> Iterator[Problem]:
+    """srun asks for more nodes than the job has.
+
+    Wrong:
+
+        #SBATCH --nodes=1
+        srun --nodes=2 --ntasks=2 python train.py
+
+    Right:
+
+        #SBATCH --nodes=2
+        srun --nodes=2 --ntasks=2 python train.py
+    """
+    if asked := too_many_nodes(job, step):
+        headline = f"srun asks for {asked} nodes, but the job has {job.layout.nodes}"
+        yield Problem(Finding("CG605", headline, [], [f"ask sbatch for `--nodes={asked}`"]), start)
+
+
+@page("CG606")
+def broken_continuation(option: Word) -> Problem:
+    """A line starts with an option, so the command above it lacks that option and all that follow.
+
+    A warning. A backslash continues a command only as the last character of its line. A space after it, or a
+    comment or blank line below it, ends the command.
+
+    Wrong:
+
+        srun python train.py \\
+            # --resume \\
+            --epochs=3
+
+    Right:
+
+        srun python train.py \\
+            --epochs=3
+    """
+    headline = f"bash would run `{option.text}` as a command, and leave it out of the command above"
+    fix = "end each line above it with `\\`, with no space after that and no comment or blank line between"
+    return Problem(Finding("CG606", headline, [], [fix], "warning"), option.written.start)
+
+
+@page("CG607")
+def beside_the_spooled_copy(name: Word) -> Problem:
+    """A file is looked for beside the job script, through `$0` or `BASH_SOURCE`.
+
+    A warning. sbatch runs a copy of the script from Slurm's spool folder, where there is no other file.
+
+    Wrong:
+
+        #SBATCH --nodes=1
+        source "$(dirname "$0")/settings.sh"
+
+    Right:
+
+        #SBATCH --nodes=1
+        source "$SLURM_SUBMIT_DIR/settings.sh"
+    """
+    headline = f"`{name.written}` is looked for beside the script, but sbatch runs a copy from its spool folder"
+    fix = "start the path from `$SLURM_SUBMIT_DIR` instead of `$0` or `BASH_SOURCE`"
+    return Problem(Finding("CG607", headline, [], [fix], "warning"), name.written.start)

@@ -1,0 +1,207 @@
+"""Slips on the line of torchrun or `fabric run`. They hang before Python starts, so only `check` can see them."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from ..findings import Finding, Fix, Severity, count
+from ..jobscript.text import OWN_HOST
+from ..layout import is_loopback
+from .catalog import page
+
+if TYPE_CHECKING:
+    from ..jobscript.agents import Agents
+
+_FIRST_HOST = "$(scontrol show hostnames $SLURM_JOB_NODELIST | head -n1)"
+
+
+def judge_agents(agents: "Agents") -> Finding | None:
+    """The deepest slip. Its fix mends the whole line."""
+    rules = (on_every_task, standalone_on_several_nodes, node_count, same_node_rank, loopback_endpoint)
+    return next(filter(None, (rule(agents) for rule in rules)), None)
+
+
+def _mended(agents: "Agents", nodes: int | None) -> Fix:
+    """One copy on each of `nodes` nodes, which all meet."""
+    slurm: dict[str, str | None] = {}
+    if agents.step and agents.placed.per_node != 1:
+        slurm = {"--nodes": str(nodes)} if nodes and not agents.placed.nodes else {}
+        slurm |= {"--ntasks-per-node": "1", "--ntasks": None}
+    texts = (
+        [f"ask Slurm for `{' '.join(f'{k}={v}' for k, v in slurm.items() if v)}` and drop any `--ntasks`"]
+        if slurm
+        else []
+    )
+    prefix = ""
+    if not agents.step and nodes != 1:
+        prefix = f"srun --nodes={nodes} --ntasks={nodes}"
+        texts.append(f"start it with `{prefix}`")
+    if agents.line.kind == "fabric run" and nodes != 1:
+        return Fix(
+            f"drop `fabric run`: start the script with `srun python ...`, one task a device, "
+            f"and give `Fabric` `num_nodes={nodes}`"
+        )
+    own: dict[str, str | None] = {}
+    if nodes != 1:
+        own = {
+            "--nnodes": str(nodes or "$SLURM_NNODES"),
+            "--rdzv-backend": "c10d",
+            "--rdzv-endpoint": f"{_FIRST_HOST}:29400",
+        }
+    elif agents.expected != (1, 1):
+        own = {agents.flag("nnodes"): "1"}
+    if own:
+        stale = [
+            f"--{name}"
+            for name in ("standalone", "node-rank", "master-addr", "master-port")
+            if name in agents.line.options
+        ]
+        stale = stale if nodes != 1 else []
+        without = f" without {', '.join(f'`{name}`' for name in stale)}" if stale else ""
+        texts.append(f"give {agents.line.kind} `{' '.join(f'{k}={v}' for k, v in own.items())}`{without}")
+        own |= dict.fromkeys(stale)
+    return Fix(", and ".join(texts), options=slurm | own, prefix=prefix)
+
+
+@page("CG611")
+def node_count(agents: "Agents") -> Finding | None:
+    """torchrun waits for another number of nodes than it is started on.
+
+    Each node needs its own torchrun, which srun starts. With too few, all wait until the rendezvous times out.
+
+    Wrong:
+
+        #SBATCH --nodes=2 --ntasks-per-node=1
+        srun torchrun --nnodes=4 --rdzv-backend=c10d --rdzv-endpoint=$(hostname):29400 train.py
+
+    Right:
+
+        #SBATCH --nodes=2 --ntasks-per-node=1
+        srun torchrun --nnodes=2 --rdzv-backend=c10d --rdzv-endpoint=$(hostname):29400 train.py
+    """
+    (least, most), started, kind = agents.expected, agents.placed.tasks, agents.line.kind
+    if not least or not most or not started or least <= started <= most or (started < least and not agents.alone):
+        return None
+    asked = f"`{agents.flag('nnodes')}={agents.value('nnodes', 1)}`"
+    if agents.step:
+        headline = f"{agents.step.kind} starts {kind} on {count(started, 'node')}, but it has {asked}"
+        return Finding("CG611", headline, [], [_mended(agents, started)])
+    if not agents.job_nodes or agents.value("node-rank", 0).integer != 0:
+        return None  # Another job may hold the other nodes.
+    headline = f"{kind} waits for {asked}, but without srun only the job's first node runs it"
+    return Finding(
+        "CG611", headline, [f"the job has {count(agents.job_nodes, 'node')}"], [_mended(agents, agents.job_nodes)]
+    )
+
+
+@page("CG612")
+def same_node_rank(agents: "Agents") -> Finding | None:
+    """Every node gets the same `--node-rank`.
+
+    On srun's line, `$SLURM_NODEID` and `$SLURM_PROCID` are expanded once, by the batch shell, where both are 0.
+    Each task has to expand them itself, in `bash -c '...'`. The c10d backend needs no node rank.
+
+    Wrong:
+
+        #SBATCH --nodes=2 --ntasks-per-node=1
+        export HEAD=$(hostname)
+        srun torchrun --nnodes=2 --master-addr=$HEAD --node-rank=$SLURM_NODEID train.py
+
+    Right:
+
+        #SBATCH --nodes=2 --ntasks-per-node=1
+        export HEAD=$(hostname)
+        srun bash -c 'torchrun --nnodes=2 --master-addr=$HEAD --node-rank=$SLURM_NODEID train.py'
+    """
+    rank = agents.value("node-rank", 0)
+    if (agents.placed.tasks or 1) == 1 or not agents.static or rank.integer is None or agents.expected[1] == 1:
+        return None
+    given = agents.line.options.get("node-rank")
+    notes = ["`--node-rank` is not given, and its default is 0"]
+    if given:
+        written = " ".join(dict.fromkeys(str(word.written) for word in given.words))
+        notes = [f"`{written}` is worked out before the tasks start"] if "$" in written else []
+    headline = f"every node gets `--node-rank={rank}`, so {agents.line.kind} waits for ranks that never come"
+    return Finding("CG612", headline, notes, [_mended(agents, agents.placed.nodes)])
+
+
+@page("CG613")
+def loopback_endpoint(agents: "Agents") -> Finding | None:
+    """On several nodes, each torchrun looks for the others on its own host.
+
+    Its default address is 127.0.0.1, and it does not read MASTER_ADDR.
+
+    Wrong:
+
+        #SBATCH --nodes=2 --ntasks-per-node=1
+        srun torchrun --nnodes=2 --rdzv-backend=c10d --rdzv-endpoint=localhost:29400 train.py
+
+    Right:
+
+        #SBATCH --nodes=2 --ntasks-per-node=1
+        srun torchrun --nnodes=2 --rdzv-backend=c10d --rdzv-endpoint=$(hostname):29400 train.py
+    """
+    option, host = agents.meeting_place
+    if (agents.placed.nodes or 1) == 1 or agents.expected[1] == 1 or agents.standalone:
+        return None
+    own_name = host.chars == OWN_HOST
+    if not own_name and not (host.known and is_loopback(host.chars)):
+        return None
+    shown = "its own host name" if own_name else f"`{host}`"
+    headline = f"{agents.line.kind} runs on {agents.placed.nodes} nodes, but each looks for the others at {shown}"
+    notes = [] if option[2:] in agents.line.options else [f"`{option}` is not given"]
+    return Finding("CG613", headline, notes, [_mended(agents, agents.placed.nodes)])
+
+
+@page("CG614")
+def standalone_on_several_nodes(agents: "Agents") -> Finding | None:
+    """torchrun is started on several nodes, but told to run alone.
+
+    That is what `--standalone` and the default `--nnodes=1` do. It is only a warning where the program's arguments
+    differ by task or it has `num_nodes=1`, since a sweep does this on purpose.
+
+    Wrong:
+
+        #SBATCH --nodes=2 --ntasks-per-node=1
+        srun torchrun --standalone --nproc-per-node=2 train.py
+
+    Right:
+
+        #SBATCH --nodes=1 --ntasks-per-node=1
+        srun torchrun --standalone --nproc-per-node=2 train.py
+    """
+    least, most = agents.expected
+    if (agents.placed.nodes or 1) == 1 or not (agents.standalone or most == 1):
+        return None
+    cause = "--standalone" if agents.standalone else f"{agents.flag('nnodes')}=1"
+    headline = f"{agents.line.kind} is started on {agents.placed.nodes} nodes, but with `{cause}` each runs alone"
+    finding = Finding("CG614", headline, ["the nodes would not train together"], [_mended(agents, agents.placed.nodes)])
+    return replace(finding, severity="warning") if agents.separate_on_purpose and least == 1 else finding
+
+
+@page("CG615")
+def on_every_task(agents: "Agents") -> Finding | None:
+    """torchrun or `fabric run` is started by several tasks of a node.
+
+    Each of them starts all of the node's processes, so it takes one task a node. It is only a warning where the
+    copies do not get in each other's way, and each trains a model of its own.
+
+    Wrong:
+
+        #SBATCH --nodes=1 --ntasks-per-node=4
+        srun torchrun --nproc-per-node=4 --master-port=29500 train.py
+
+    Right:
+
+        #SBATCH --nodes=1 --ntasks-per-node=1
+        srun torchrun --nproc-per-node=4 --master-port=29500 train.py
+    """
+    placed, (least, most) = agents.placed, agents.expected
+    several = (placed.per_node or 0) > 1 or (placed.tasks and placed.nodes and placed.tasks > placed.nodes)
+    if not agents.step or not several or not most or (placed.tasks and (least or 0) <= placed.tasks <= most):
+        return None
+    headline = f"{agents.step.kind} starts {placed.describe()}, and each task starts its own {agents.line.kind}"
+    notes = [f"{agents.line.kind} starts the processes of a node itself"]
+    if "ntasks-per-node" in agents.step.options and "ntasks" not in agents.step.options:
+        notes.append("srun takes the job's task count for its `--ntasks`, and then ignores its `--ntasks-per-node`")
+    severity: Severity = "error" if most > 1 or agents.share_a_port else "warning"
+    return Finding("CG615", headline, notes, [_mended(agents, placed.nodes)], severity)
