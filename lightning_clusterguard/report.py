@@ -4,7 +4,7 @@ import os
 import sys
 import time
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from types import TracebackType
@@ -43,14 +43,16 @@ class Reporter:
 
     def __init__(self) -> None:
         self.failed = False
+        self.last_words: Callable[[Finding], None] | None = None
+        """Called with the first finding when a refusal ends the process."""
         self._said: set[tuple[str, str]] = set()
 
     @contextmanager
-    def stepping_aside(self) -> Iterator[None]:
+    def stepping_aside(self, except_for: type[Exception] = ClusterConfigError) -> Iterator[None]:
         """Turn a fault of our own into one warning."""
         try:
             yield
-        except (ClusterConfigError, Warning):
+        except (ClusterConfigError, Warning, except_for):
             raise
         except Exception as error:
             from .rules.faults import own_fault  # the rules report through this module
@@ -59,8 +61,8 @@ class Reporter:
                 warn(own_fault(error))
             self.failed = True
 
-    def enforce(self, findings: Iterable[Finding], place: tuple[int, int], *, in_step: bool = False) -> None:
-        """Raise or warn. `place` is as `position` gives it; `in_step` says that all ranks got here together."""
+    def enforce(self, findings: Iterable[Finding], place: tuple[int, int]) -> None:
+        """Raise or warn. `place` is as `position` gives it."""
         mode, ignored = config.mode(), config.ignored_codes()
         kept = [finding for finding in findings if finding.code not in ignored and mode != "off"]
         if mode == "strict":
@@ -70,7 +72,7 @@ class Reporter:
             kept.sort(key=lambda finding: finding.severity != "error")
             error = ClusterConfigError(kept)
             reports = rank == 0 or (local_rank == 0 and any(finding.local for finding in kept))
-            _print_without_traceback(error, None if reports else rank, 0 if in_step else HEAD_START_SECONDS)
+            self._print_without_traceback(error, None if reports else rank)
             raise error
         for finding in kept:
             key = (finding.code, finding.headline)
@@ -78,24 +80,27 @@ class Reporter:
                 self._said.add(key)
                 warn(finding)
 
+    def _print_without_traceback(self, error: ClusterConfigError, other_rank: int | None) -> None:
+        """If nothing catches `error`, one rank prints the report, and each other rank a single line."""
+        previous = getattr(sys.excepthook, "wrapped_by_clusterguard", sys.excepthook)
+        first = error.findings[0]
 
-def _print_without_traceback(error: ClusterConfigError, other_rank: int | None, head_start: float) -> None:
-    """If nothing catches `error`, one rank prints the report, and each other rank a single line."""
-    previous = getattr(sys.excepthook, "wrapped_by_clusterguard", sys.excepthook)
+        def hook(kind: type[BaseException], raised: BaseException, traceback: TracebackType | None) -> None:
+            if raised is not error:
+                previous(kind, raised, traceback)
+                return
+            if other_rank is None:
+                say(str(error))
+            else:
+                time.sleep(HEAD_START_SECONDS)
+                fix = f"; to fix it, {first.help[0]}" if first.help else ""
+                say(f"clusterguard: rank {other_rank} stopped ({first.code}): {first.headline}{fix}")
+            if self.last_words:
+                with self.stepping_aside():
+                    self.last_words(first)
 
-    def hook(kind: type[BaseException], raised: BaseException, traceback: TracebackType | None) -> None:
-        if raised is not error:
-            previous(kind, raised, traceback)
-        elif other_rank is None:
-            say(str(error))
-        else:
-            time.sleep(head_start)
-            first = error.findings[0]
-            fix = f"; to fix it, {first.help[0]}" if first.help else ""
-            say(f"clusterguard: rank {other_rank} stopped ({first.code}): {first.headline}{fix}")
-
-    hook.wrapped_by_clusterguard = previous  # type: ignore[attr-defined]
-    sys.excepthook = hook
+        hook.wrapped_by_clusterguard = previous  # type: ignore[attr-defined]
+        sys.excepthook = hook
 
 
 def say(text: str) -> None:

@@ -8,6 +8,7 @@ from ..report import Reporter
 from .flavours import Flavour
 from .guard import Guard
 from .request import Request, prepare
+from .stages import Stages
 
 
 def build(flavour: Flavour, init: Callable[..., None], connector: object, args: Any, kwargs: Any) -> None:
@@ -21,6 +22,7 @@ def build(flavour: Flavour, init: Callable[..., None], connector: object, args: 
         return init(*args, **kwargs)
 
     guard = Guard(flavour, connector, request, reporter)
+    reporter.last_words = guard.tell_the_other_ranks
     try:
         init(**request.arguments)
     except Exception:
@@ -28,5 +30,6 @@ def build(flavour: Flavour, init: Callable[..., None], connector: object, args: 
         guard.explain_failure()
         raise
     with reporter.stepping_aside():
-        guard.watch()
+        guard.judge_connector()
+        Stages(guard).hook_in()
     guard.ask_a_registered_environment()

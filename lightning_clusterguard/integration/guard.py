@@ -1,15 +1,13 @@
-"""Accompanies one Trainer or Fabric from its connector to its first step, judging it as more becomes known."""
+"""Keeps the Launch and Settings of one Trainer or Fabric current, and judges them as more becomes known."""
 
 import os
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from .. import config
 from ..environments import GuardedEnvironment, select_cluster_environment
-from ..findings import ClusterConfigError
+from ..findings import ClusterConfigError, Finding
 from ..launch import Launch, Starts
-from ..launchers import handover
 from ..layout import as_meant
 from ..report import Reporter, position
 from ..rules import judge
@@ -45,6 +43,14 @@ class Guard:
         except ClusterConfigError as refusal:
             raise refusal from None
 
+    def tell_the_other_ranks(self, finding: Finding) -> None:
+        """srun leaves the other tasks running, and they may see nothing wrong: on other nodes, "auto" finds more."""
+        differs_by_node = finding.local or (self.settings.visible_gpus and self.settings.devices_given)
+        if differs_by_node and self.launch.launcher == "slurm" and self.settings.distributed:
+            from .rollcall import report_refusal
+
+            report_refusal(self.launch, finding)
+
     def ask_a_registered_environment(self) -> None:
         """Another package's environment raises its own errors, which are no fault of ours."""
         environment, settings = self.environment, self.settings
@@ -52,9 +58,7 @@ class Guard:
             if config.mode() != "warn":
                 environment.validate_settings(num_devices=settings.devices, num_nodes=settings.num_nodes)
 
-    def watch(self) -> None:
-        """Judge the finished connector, and hook the public methods through which the strategy starts."""
-        strategy = self.strategy
+    def judge_connector(self) -> None:
         self._read_strategy()
         unusable = [unusable_variable(*item) for item in config.unusable_values().items()]
         self.reporter.enforce(unusable, position(self.launch))
@@ -65,14 +69,6 @@ class Guard:
         if isinstance(self.environment, GuardedEnvironment):
             self.environment.expect(replace(self.settings, starting=True), self.reporter)
         self._correct_the_sampler()
-
-        hook(strategy.launcher, "launch", self._on_launch)
-        hook(strategy, "setup_environment", self._on_setup_environment)
-        if self.flavour.is_trainer:
-            hook(strategy, "load_checkpoint", self._on_load_checkpoint)
-            hook(strategy, "on_train_start", self._on_train_start)
-        else:
-            hook(strategy, "setup_optimizer", self._on_setup_optimizer)
 
     @property
     def launch(self) -> Launch:
@@ -116,7 +112,7 @@ class Guard:
             if launch.world_size != settings.world_size:
                 split_data_by_world_size(self.strategy)
 
-    def _start(self, trainer: Any) -> None:
+    def judge_start(self, trainer: Any) -> None:
         """Processes are about to start, perhaps not where the Trainer was built."""
         self._read_strategy()
         if self.selected:
@@ -155,52 +151,3 @@ class Guard:
             if hasattr(strategy.launcher, "num_processes"):
                 strategy.launcher.num_processes, strategy.launcher.num_nodes = strategy.num_processes, here.num_nodes
             self._read_strategy()
-
-    def _on_launch(self, launch: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if config.mode() != "off":
-            with self.reporter.stepping_aside():
-                self._start(kwargs.get("trainer"))
-                if not self.strategy.cluster_environment.creates_processes_externally:
-                    handover.record(os.environ, self.settings.world_size)
-        return launch(*args, **kwargs)
-
-    def _on_setup_environment(self, setup_environment: Callable[[], None]) -> None:
-        if config.mode() == "off":
-            return setup_environment()
-        with self.reporter.stepping_aside():
-            # `fabric run` goes past the launcher.
-            if self.strategy.launcher is None or not self.settings.starting:
-                self._start(inspection.trainer_of(self.strategy))
-        setup_environment()
-        with self.reporter.stepping_aside():
-            if (inspection.group_size() or 1) > 1:
-                Guard.last_group_size = inspection.group_size()
-            if self.settings.precision.startswith("bf16") and self.strategy.root_device.type == "cuda":
-                self.judge(native_bf16=inspection.has_native_bf16())
-
-    def _on_setup_optimizer(self, setup_optimizer: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """An optimizer is the first sign that Fabric is going to train."""
-        with self.reporter.stepping_aside():
-            if not self.settings.fitting:
-                self.judge(starting=True, fitting=True)
-        return setup_optimizer(*args, **kwargs)
-
-    def _on_load_checkpoint(self, load_checkpoint: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        with self.reporter.stepping_aside():
-            if self.settings.fitting and self.launch.slurm:
-                from .requeue import unasked_hpc_checkpoint
-
-                path = args[0] if args else kwargs.get("checkpoint_path")
-                self.judge(resumed_hpc_checkpoint=unasked_hpc_checkpoint(path, inspection.trainer_of(self.strategy)))
-        return load_checkpoint(*args, **kwargs)
-
-    def _on_train_start(self, on_train_start: Callable[[], None]) -> None:
-        on_train_start()
-        with self.reporter.stepping_aside():
-            job, environment = self.launch.slurm, self.connector.cluster_environment
-            if job and self.strategy.is_global_zero and job.rank == 0:
-                from .requeue import forward_requeue_signal, requeue_evidence
-
-                self.judge(requeue=requeue_evidence(job, environment))
-                if job.starts is Starts.SHELL:
-                    forward_requeue_signal(environment, self.strategy.launcher)

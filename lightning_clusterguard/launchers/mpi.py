@@ -24,6 +24,7 @@ def place(env: Variables, launch: Launch, job: str | None, *, scheduler_hosts: b
     if launch.world_size == 1:
         # Plain Lightning starts its own processes under `mpirun -n 1`.
         return env.finish(replace(launch, starts=Starts.NODES, num_nodes=1, local_size=1))
+    launch = replace(launch, job_id=f"{launch.title} job {job}" if job else "")
     job = job or env.text("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
     launch = replace(launch, starts=Starts.RANKS, main_port=port_for(job) if job else DEFAULT_PORT)
     if launch.local_size == launch.world_size:

@@ -108,18 +108,20 @@ def loopback_on_several_hosts(launch: Launch, settings: Settings) -> Iterator[Fi
     on_main_node = shown.starts is Starts.NODES and shown.launcher != "slurm" and launch.node_rank == 0
     if together and not on_main_node and launch.address_source == "MASTER_ADDR":
         knows_hosts = launch is shown and launch.hosts
-        fix = unsetting("MASTER_ADDR") if knows_hosts else _export_address(shown)
+        fix = unsetting("MASTER_ADDR") if knows_hosts else export_address(shown)
         headline = f"MASTER_ADDR={address} is each host's own address, but the job runs on several hosts"
         yield Finding("CG204", headline, [f"the hosts are {shown.hosts[:200]}"] if shown.hosts else [], [fix])
 
 
-def _export_address(launch: Launch) -> Fix:
-    assignment = "MASTER_ADDR=<rank 0's host>"
+def export_address(launch: Launch, host: str = "<rank 0's host>") -> Fix:
+    assignment = f"MASTER_ADDR={host}"
     how = {
         "openmpi": f"give mpirun `-x {assignment}`",
         "hydra": f"give mpiexec `-genv {assignment.replace('=', ' ')}`",
     }
-    return Fix(how.get(launch.launcher, f"run `export {assignment}` first, on every node"))
+    return Fix(
+        how.get(launch.launcher, f"run `export {assignment}` first, on every node"), variables={"MASTER_ADDR": host}
+    )
 
 
 @rule("CG205")
@@ -162,7 +164,7 @@ def main_address_unknown(launch: Launch, settings: Settings) -> Iterator[Finding
         return
     if settings.group_size is None and not launch.malformed:
         headline = f"{launch.title} runs the job on several hosts, but does not say where rank 0 is"
-        yield Finding("CG206", headline, ["MASTER_ADDR is not set"], [_export_address(launch)])
+        yield Finding("CG206", headline, ["MASTER_ADDR is not set"], [export_address(launch)])
 
 
 def unreadable_at_import(name: str, value: str) -> Finding:

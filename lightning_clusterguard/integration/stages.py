@@ -1,0 +1,114 @@
+"""The way from the connector to the first step, through hooks on the strategy's public methods.
+
+The roll call and the requeue checks load on first use: most Trainers run in one process, outside any job.
+"""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from .. import config
+from ..launch import Starts
+from ..launchers import handover
+from . import inspection
+from .guard import Guard
+from .hooks import hook
+
+
+class Stages:
+    def __init__(self, guard: Guard) -> None:
+        self.guard = guard
+
+    def hook_in(self) -> None:
+        strategy = self.guard.strategy
+        hook(strategy.launcher, "launch", self.launch)
+        hook(strategy, "setup_environment", self.setup_environment)
+        if self.guard.flavour.is_trainer:
+            hook(strategy, "load_checkpoint", self.load_checkpoint)
+            hook(strategy, "configure_ddp", self.configure_ddp)
+            hook(strategy, "on_train_start", self.on_train_start)
+        else:
+            hook(strategy, "setup_module", self.setup_module)
+            hook(strategy, "setup_optimizer", self.setup_optimizer)
+
+    def launch(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        guard = self.guard
+        if config.mode() != "off":
+            with guard.reporter.stepping_aside():
+                guard.judge_start(kwargs.get("trainer"))
+                if not guard.strategy.cluster_environment.creates_processes_externally:
+                    handover.record(os.environ, guard.settings.world_size)
+        return method(*args, **kwargs)
+
+    def setup_environment(self, method: Callable[[], None]) -> None:
+        if config.mode() == "off":
+            return method()
+        guard, strategy, call = self.guard, self.guard.strategy, None
+        with guard.reporter.stepping_aside():
+            # `fabric run` goes past the launcher.
+            if strategy.launcher is None or not guard.settings.starting:
+                guard.judge_start(inspection.trainer_of(strategy))
+            if guard.settings.distributed:
+                from . import rollcall
+
+                call = rollcall.plan_call(guard.flavour, strategy, guard.launch, guard.settings)
+        if call:
+            rollcall.hold(call, guard.reporter, method)
+        else:
+            method()
+        with guard.reporter.stepping_aside():
+            if (inspection.group_size() or 1) > 1:
+                Guard.last_group_size = inspection.group_size()
+            if guard.settings.precision.startswith("bf16") and strategy.root_device.type == "cuda":
+                guard.judge(native_bf16=inspection.has_native_bf16())
+
+    def load_checkpoint(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        guard = self.guard
+        with guard.reporter.stepping_aside():
+            if guard.settings.fitting and guard.launch.slurm:
+                from .requeue import unasked_hpc_checkpoint
+
+                path = args[0] if args else kwargs.get("checkpoint_path")
+                guard.judge(resumed_hpc_checkpoint=unasked_hpc_checkpoint(path, inspection.trainer_of(guard.strategy)))
+        return method(*args, **kwargs)
+
+    def configure_ddp(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self._compare_parameters(self.guard.strategy.model)
+        return method(*args, **kwargs)
+
+    def setup_module(self, method: Callable[..., Any], module: Any, *args: Any, **kwargs: Any) -> Any:
+        self._compare_parameters(module)
+        return method(module, *args, **kwargs)
+
+    def _compare_parameters(self, module: Any) -> None:
+        guard = self.guard
+        if guard.settings.distributed:
+            # A RuntimeError here is the process group's, and ends the job as its next collective would.
+            with guard.reporter.stepping_aside(except_for=RuntimeError):
+                from .rollcall import compare_parameters
+
+                compare_parameters(guard.strategy, guard.launch, guard.reporter, module)
+
+    def setup_optimizer(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """An optimizer is the first sign that Fabric is going to train."""
+        with self.guard.reporter.stepping_aside():
+            if not self.guard.settings.fitting:
+                self.guard.judge(starting=True, fitting=True)
+        return method(*args, **kwargs)
+
+    def on_train_start(self, method: Callable[[], None]) -> None:
+        method()
+        guard, strategy = self.guard, self.guard.strategy
+        if guard.settings.distributed:
+            with guard.reporter.stepping_aside(except_for=RuntimeError):
+                from .rollcall import compare_batches
+
+                compare_batches(strategy, guard.launch, guard.reporter, inspection.trainer_of(strategy))
+        with guard.reporter.stepping_aside():
+            job, environment = guard.launch.slurm, guard.connector.cluster_environment
+            if job and job.rank == 0 and strategy.is_global_zero:
+                from .requeue import forward_requeue_signal, requeue_evidence
+
+                guard.judge(requeue=requeue_evidence(job, environment))
+                if job.starts is Starts.SHELL:
+                    forward_requeue_signal(environment, strategy.launcher)

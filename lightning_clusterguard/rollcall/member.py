@@ -1,0 +1,49 @@
+"""This process's account of itself."""
+
+import os
+import socket
+from dataclasses import replace
+
+import torch
+
+from .. import config
+from ..launch import Launch
+from ..rules.conflicts import unmatched_interface
+from . import network
+from .messages import Member
+
+
+def active_backend(backend: str, device: torch.device) -> str:
+    """`cpu:gloo,cuda:nccl` names one for each device type."""
+    choices = dict(piece.rpartition(":")[::2] for piece in backend.lower().split(","))
+    return choices.get(device.type) or choices.get("", "")
+
+
+def describe(me: Member, launch: Launch, address: str, backend: str, device: torch.device) -> Member:
+    """`me`, which holds the ranks and settings, with what this host shows."""
+    host = socket.gethostname()
+    me = replace(me, host=host, job=launch.job_id, network=network.network_name(), torch=str(torch.__version__))
+    if launch.launcher == "slurm":
+        me = replace(me, node=os.environ.get("SLURMD_NODENAME", ""))
+    if backend == "nccl" and device.type == "cuda":
+        me = replace(me, gpu=_gpu(device), nccl=".".join(map(str, torch.cuda.nccl.version())))  # type: ignore[no-untyped-call]
+
+    one_host = me.num_nodes == 1 and launch.num_nodes == 1
+    variable = f"{backend.upper()}_SOCKET_IFNAME"
+    chosen = os.environ.get(variable) if backend in ("gloo", "nccl") else None
+    loopback = backend == "gloo" and not one_host and network.gloo_offers_loopback()
+    if chosen or (backend == "gloo" and not one_host):
+        own_address, interface = network.route_to(address)
+        me = replace(me, address=own_address, interface=interface, loopback=int(loopback))
+    if chosen:
+        faults = unmatched_interface(variable, chosen, list(network.interfaces()), host, me.interface)
+        me = replace(me, faults=tuple(fault for fault in faults if fault.code not in config.ignored_codes()))
+    return me
+
+
+def _gpu(device: torch.device) -> str:
+    properties = torch.cuda.get_device_properties(device)
+    # The slices of one MIG card may share its id, and NCCL can be told to share a card.
+    if "MIG" in properties.name or os.environ.get("NCCL_MULTI_RANK_GPU_ENABLE", "0") != "0":
+        return ""
+    return str(getattr(properties, "uuid", ""))

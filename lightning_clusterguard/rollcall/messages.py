@@ -1,0 +1,121 @@
+"""What ranks tell each other: JSON of limited size, read into checked fields whose text is safe to print."""
+
+import json
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+from ..findings import Finding
+
+SMALL_MESSAGE = 4096
+LARGE_MESSAGE = 1 << 21
+
+State = Literal["open", "passed", "failed", "aside", "superseded"]
+_STATES = ("open", "passed", "failed", "aside", "superseded")
+
+
+def encode(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))
+
+
+def decode(message: bytes, limit: int = SMALL_MESSAGE) -> Any:
+    if len(message) > limit:
+        raise ValueError(f"a peer sent {len(message)} bytes, and the limit is {limit}")
+    return json.loads(message)
+
+
+def printable(text: object, length: int = 200) -> str:
+    if not isinstance(text, str):
+        raise ValueError("a peer sent something other than text")
+    text = text[:length]
+    return text if text.isprintable() else "".join(letter if letter.isprintable() else "?" for letter in text)
+
+
+def number(value: object) -> int:
+    if type(value) is not int or not 0 <= value < 1 << 40:
+        raise ValueError("a peer sent something other than a count")
+    return value
+
+
+def _findings_to_json(findings: tuple[Finding, ...]) -> list[object]:
+    return [[one.code, one.severity, one.headline, list(one.notes), list(map(str, one.help))] for one in findings]
+
+
+def _findings_from_json(rows: Any) -> tuple[Finding, ...]:
+    def lines(texts: Any) -> list[str]:
+        return [printable(text, 600) for text in texts[:12]]
+
+    return tuple(
+        Finding(printable(code, 12), printable(headline, 600), lines(notes), lines(fixes), severity)
+        for code, severity, headline, notes, fixes in rows[:8]
+        if severity in ("error", "warning")
+    )
+
+
+@dataclass(frozen=True)
+class Member:
+    """One rank's account of itself. Fields that a peer of another version lacks keep their defaults."""
+
+    rank: int
+    world_size: int
+    host: str = ""
+    node: str = ""
+    """The launcher's name for the host."""
+    node_rank: int = 0
+    local_rank: int = 0
+    devices: int = 1
+    num_nodes: int = 1
+    job: str = ""
+    network: str = ""
+    """Equal for ranks that share a loopback interface."""
+    address: str = ""
+    interface: str = ""
+    """The address and interface by which this rank reaches the main address."""
+    loopback: int = 0
+    """1 if gloo would offer this rank's peers a loopback address."""
+    gpu: str = ""
+    torch: str = ""
+    lightning: str = ""
+    nccl: str = ""
+    precision: str = ""
+    faults: tuple[Finding, ...] = ()
+    """What this rank already knows to be wrong with itself."""
+
+    def encode(self) -> str:
+        return encode({**vars(self), "faults": _findings_to_json(self.faults[:1])})
+
+    @classmethod
+    def decode(cls, message: bytes) -> "Member":
+        record = decode(message)
+        checked: dict[str, Any] = {name: check(record[name]) for name, check in _CHECKS.items() if name in record}
+        return cls(**checked)
+
+
+_CHECKS: dict[str, Any] = {
+    field.name: number if field.type is int else printable if field.type is str else _findings_from_json
+    for field in fields(Member)
+}
+
+
+@dataclass(frozen=True)
+class Round:
+    """Rank 0's word on one roll call: first the invitation, then the verdict."""
+
+    name: str
+    state: State
+    job: str = ""
+    host: str = ""
+    counted: int = 0
+    """How many followers the verdict covers."""
+    findings: tuple[Finding, ...] = ()
+
+    def encode(self) -> str:
+        return encode([self.name, self.state, self.job, self.host, self.counted, _findings_to_json(self.findings)])
+
+    @classmethod
+    def decode(cls, message: bytes) -> "Round":
+        name, state, job, host, counted, findings, *_ = decode(message, 16 * SMALL_MESSAGE)
+        if state not in _STATES:
+            raise ValueError("a peer sent an unknown state")
+        return cls(
+            printable(name), state, printable(job), printable(host), number(counted), _findings_from_json(findings)
+        )

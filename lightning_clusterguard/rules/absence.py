@@ -1,0 +1,108 @@
+"""Ranks that do not come to the roll call."""
+
+from collections import Counter
+from collections.abc import Sequence
+from enum import Enum
+
+from ..findings import Finding, Severity
+from ..launch import Launch, Starts
+from ..launchers.hostlist import expand_hosts
+from ..rollcall.messages import Member
+from .catalog import page
+from .meeting import export_address
+from .ranks import hosts, numbers
+
+
+class Obstacle(Enum):
+    """What a follower meets in place of rank 0."""
+
+    UNRESOLVED = "the name does not resolve"
+    REFUSED = "the connection is refused"
+    UNANSWERED = "nothing answers"
+    ABSENT = "a store answers, but rank 0 has opened no roll call there"
+    GONE = "it was there, and closed the connection"
+    FROZEN = "it was there, and has stopped answering"
+
+
+def _early_death(launch: Launch) -> list[str]:
+    advice = ["look in that rank's output for an earlier error"]
+    if launch.launcher == "slurm":
+        advice[0] += ", and give srun `--kill-on-bad-exit` so that one failed task ends the step"
+    return advice
+
+
+@page("CG501")
+def ranks_missing(
+    present: Sequence[Member], launch: Launch, place: str, seconds: float, elsewhere: bool, severity: Severity
+) -> Finding:
+    """Some ranks have not come to the roll call.
+
+    Rank 0 says so after 30 seconds, and again each time the wait has doubled. A slow rank is no fault: this becomes
+    an error only at the strategy's `timeout`, or after CLUSTERGUARD_TIMEOUT seconds.
+    """
+    me = present[0]
+    missing = sorted(set(range(me.world_size)) - {member.rank for member in present})
+    where = _hosts_of(missing, present, launch)
+    verb = "has" if len(missing) == 1 else "have"
+    headline = f"{numbers('rank', missing)}{where} {verb} not arrived after {seconds:.0f} s"
+    notes = [f"{len(present)} of {me.world_size} ranks are waiting at {place}"]
+    fixes = _early_death(launch)
+    if elsewhere:
+        notes.append(f"rank 0 runs on {me.host}, and cannot reach itself at that address")
+        fixes.insert(0, f"run `export MASTER_ADDR={me.host}` first")
+    if launch.starts is not Starts.RANKS and "LOCAL_RANK" in launch.variables:
+        notes.append(f"{launch.evidence('LOCAL_RANK')} was set, so Lightning started no processes")
+        fixes.insert(0, "run `unset LOCAL_RANK` first")
+    if len({member.host for member in present}) == 1 and me.num_nodes > 1:
+        fixes.append(f"check that the other nodes run the script, and can reach {place}")
+    if severity == "error":
+        fixes.append("raise CLUSTERGUARD_TIMEOUT, or the strategy's `timeout`, if it is only slow")
+    return Finding("CG501", headline, notes, fixes, severity)
+
+
+def _hosts_of(missing: list[int], present: Sequence[Member], launch: Launch) -> str:
+    me = present[0]
+    names = expand_hosts(launch.hosts) if launch.starts is not Starts.SHELL else []
+    sizes = launch.node_sizes if launch.starts is Starts.RANKS else (me.devices,) * me.num_nodes
+    if names and len(names) == len(sizes):
+        # Counting heads needs no knowledge of how the launcher dealt out the ranks.
+        heads = Counter(member.node or names[member.node_rank % len(names)] for member in present)
+        return f" on {hosts(name for name, size in zip(names, sizes, strict=True) if heads[name] < size)}"
+    if me.num_nodes == 1 and launch.num_nodes == 1:
+        return f" on {me.host}"
+    per_node = launch.local_size if launch.starts is Starts.RANKS else me.devices
+    if not per_node or launch.uneven or launch.launcher in ("openmpi", "hydra", "flux", "jsrun"):
+        return ""
+    known = {member.rank // per_node: member.host for member in present}
+    nodes = {rank // per_node for rank in missing}
+    return f" on {hosts(known[node] for node in nodes)}" if nodes <= known.keys() else f" on {numbers('node', nodes)}"
+
+
+@page("CG502")
+def rank_zero_missing(
+    launch: Launch, address: str, port: int, obstacle: Obstacle, seconds: float, severity: Severity
+) -> Finding:
+    """Rank 0 cannot be reached.
+
+    The others say where they looked, why there, and whether the name failed to resolve, the connection was refused
+    (the host is up, and rank 0 is not) or nothing answered (a firewall, or a host that is down). The times are those
+    of CG501, but a rank 0 that leaves in the middle of the roll call is an error at once.
+    """
+    headline = f"rank 0 is not at {address}:{port} after {seconds:.0f} s: {obstacle.value}"
+    default = "the script's own environment object" if launch.starts is Starts.UNKNOWN else "Lightning's default"
+    notes = [f"the address comes from {launch.address_source or default}"]
+    address_fix = str(export_address(launch))
+    fixes = {
+        Obstacle.UNRESOLVED: [f"{address_fix}, with a name or IP address that every node can use"],
+        Obstacle.REFUSED: [*_early_death(launch), f"if rank 0 runs on another host, {address_fix}"],
+        Obstacle.UNANSWERED: [f"open TCP port {port} between the nodes, or export a MASTER_PORT that is open"],
+    }
+    return Finding("CG502", headline, notes, fixes.get(obstacle, _early_death(launch)), severity)
+
+
+@page("CG508")
+def rank_zero_elsewhere(launch: Launch, host: str) -> Finding:
+    """mpirun placed rank 0 on another host than the job's first, where the other ranks look for it."""
+    headline = f"rank 0 runs on {host}, but the others look for it on {launch.main_address}"
+    notes = [f"the address comes from {launch.address_source}"]
+    return Finding("CG508", headline, notes, [export_address(launch, host)])

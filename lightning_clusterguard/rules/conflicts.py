@@ -1,0 +1,150 @@
+"""Faults that the roll call proves, and on which every rank stops."""
+
+from collections.abc import Iterator, Sequence
+
+from ..findings import Finding, Fix
+from ..launch import Launch, Starts
+from ..rollcall.messages import Member
+from .catalog import page
+from .ranks import MOST_GROUPS, grouped, hosts, numbers, side_by_side, who
+from .remedies import unsetting
+
+
+def conflicts(members: Sequence[Member], launch: Launch, complete: bool) -> list[Finding]:
+    """Among those who have come so far. Ranks that disagree on the size also collide, which is not a second cause."""
+    return [
+        *_own_faults(members),
+        *(list(different_world_sizes(members)) or same_rank_twice(members, launch)),
+        *shared_gpu(members),
+        *loopback_host_names(members, complete),
+    ]
+
+
+def _own_faults(members: Sequence[Member]) -> Iterator[Finding]:
+    for _, reporters in grouped((one for one in members if one.faults), lambda one: one.faults[0].code)[:2]:
+        first = reporters[0].faults[0]
+        yield Finding(first.code, first.headline, [*first.notes, f"reported by {who(reporters)}"], first.help)
+
+
+@page("CG503")
+def same_rank_twice(members: Sequence[Member], launch: Launch) -> Iterator[Finding]:
+    """Two processes claim one rank.
+
+    Usually two nodes have the same NODE_RANK, or none, which means 0.
+    """
+    world_size = members[0].world_size
+    if len({member.rank for member in members if member.rank < world_size}) == len(members):
+        return
+    clashes = [(rank, group) for rank, group in grouped(members, lambda one: one.rank) if len(group) > 1]
+    if not clashes:
+        outside = [member for member in members if member.rank >= world_size]
+        headline = f"{who(outside)} lies outside a world of {world_size}"
+        yield Finding(
+            "CG503", headline, [], [f"give each node its own NODE_RANK, from 0 to {members[0].num_nodes - 1}"]
+        )
+        return
+    rivals = [member for _, group in clashes for member in group]
+    headline = f"more than one process claims {numbers('rank', (rank for rank, _ in clashes))}"
+    places = grouped(rivals, lambda one: f"NODE_RANK={one.node_rank}, devices={one.devices}")
+    if launch.starts is Starts.RANKS:
+        fix = "start the script once for each rank, and give each job on a host its own MASTER_PORT"
+    elif len({member.devices for member in members}) > 1:
+        fix = "pass the same `devices` on every node"
+    else:
+        fix = (
+            f"give each node its own NODE_RANK, from 0 to {members[0].num_nodes - 1}, and each job its own MASTER_PORT"
+        )
+    yield Finding("CG503", f"{headline}, on {hosts(one.host for one in rivals)}", side_by_side(places), [fix])
+
+
+@page("CG504")
+def different_world_sizes(members: Sequence[Member]) -> Iterator[Finding]:
+    """The ranks disagree on how many they are.
+
+    Each node multiplies its own `devices` by its own `num_nodes`. `devices="auto"` differs where the nodes do.
+    """
+    sizes = sorted({member.world_size for member in members})
+    if len(sizes) > 1:
+        groups = grouped(
+            members, lambda one: f"world size {one.world_size} (devices={one.devices}, num_nodes={one.num_nodes})"
+        )
+        usual = groups[0][1][0]
+        fix = f"pass `devices={min(one.devices for one in members)}, num_nodes={usual.num_nodes}` on every node"
+        headline = f"the ranks disagree on the world size: {' or '.join(map(str, sizes[:MOST_GROUPS]))}"
+        yield Finding("CG504", headline, side_by_side(groups), [fix])
+
+
+@page("CG505")
+def port_held(host: str, port: int, holder: str) -> Finding:
+    """The job's port is held by another program or another job.
+
+    A Slurm step that sets no MASTER_PORT moves to a port of its own instead.
+    """
+    other = port + 1 if port < 65535 else port - 1
+    fix = Fix(f"run `export MASTER_PORT={other}` first, or any other free port", variables={"MASTER_PORT": str(other)})
+    return Finding("CG505", f"port {port} on {host} is held by {holder}", ["the ranks meet on this port"], [fix])
+
+
+def matches_an_interface(variable: str, value: str, names: Sequence[str]) -> bool:
+    if not variable.startswith("NCCL"):
+        return set(filter(None, value.split(","))) <= set(names)
+    excludes, exact = value.startswith("^"), value.removeprefix("^").startswith("=")
+    patterns = [piece.partition(":")[0] for piece in value.removeprefix("^").removeprefix("=").split(",") if piece]
+
+    def listed(name: str) -> bool:
+        return any(name.partition(":")[0] == one if exact else name.startswith(one) for one in patterns)
+
+    return not patterns or any(listed(name) != excludes for name in names)
+
+
+@page("CG506")
+def unmatched_interface(variable: str, value: str, names: Sequence[str], host: str, route: str) -> Iterator[Finding]:
+    """GLOO_SOCKET_IFNAME or NCCL_SOCKET_IFNAME matches no network interface.
+
+    Only the variable of the backend in use counts. gloo takes exact names, and needs all of them. NCCL takes
+    prefixes, exact names after `=`, and exclusions after `^`.
+    """
+    if not matches_an_interface(variable, value, names):
+        fixes = [Fix(f"run `export {variable}={route}` first", variables={variable: route})] if route else []
+        headline = f"{variable}={value[:80]} matches no network interface of {host}"
+        yield Finding("CG506", headline, [f"it has {', '.join(names)}"[:200]], [*fixes, unsetting(variable)])
+
+
+@page("CG507")
+def loopback_host_names(members: Sequence[Member], complete: bool) -> Iterator[Finding]:
+    """Host names resolve to a loopback address, which gloo would hand to the other hosts.
+
+    Debian's `127.0.1.1` line in /etc/hosts does this. Two such hosts can never connect. One sometimes can, which
+    makes it a warning.
+    """
+    stuck = [member for member in members if member.loopback]
+    networks = {member.network for member in stuck}
+    certain = len(networks) > 1
+    if not (certain or (complete and networks and len({member.network for member in members}) > 1)):
+        return
+    routes = grouped((one for one in members if one.interface), lambda one: one.interface)
+    if len(routes) > 1:
+        choices = "; ".join(f"{name} on {hosts(one.host for one in group)}" for name, group in routes[:MOST_GROUPS])
+        fix = Fix(f"set GLOO_SOCKET_IFNAME on each host: {choices}")
+    else:
+        name = routes[0][0] if routes else "<the interface between the hosts>"
+        fix = Fix(f"run `export GLOO_SOCKET_IFNAME={name}` first", variables={"GLOO_SOCKET_IFNAME": name})
+    headline = (
+        f"gloo would use a loopback address on {hosts(one.host for one in stuck)}, which other hosts cannot reach"
+    )
+    notes = ["it takes the address to which the host's own name resolves, unless GLOO_SOCKET_IFNAME names an interface"]
+    yield Finding("CG507", headline, notes, [fix], "error" if certain else "warning")
+
+
+@page("CG509")
+def shared_gpu(members: Sequence[Member]) -> Iterator[Finding]:
+    """Two ranks would use the same GPU, which NCCL refuses."""
+    with_gpu = [member for member in members if member.gpu]
+    if len({member.gpu for member in with_gpu}) == len(with_gpu):
+        return
+    groups = grouped(with_gpu, lambda one: f"GPU {one.gpu}")
+    if shared := [(gpu, group) for gpu, group in groups if len({one.rank for one in group}) > 1]:
+        fix = "give each rank a GPU of its own: see `devices`, and CUDA_VISIBLE_DEVICES on that host"
+        yield Finding(
+            "CG509", f"{who(shared[0][1])} would share a GPU, which NCCL refuses", side_by_side(shared), [fix]
+        )
