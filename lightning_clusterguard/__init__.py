@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .integration.attach import install as install
     from .integration.attach import uninstall as uninstall
     from .launch import Launch as Launch
+    from .neuron.accelerator import NeuronAccelerator as NeuronAccelerator
     from .settings import Settings as Settings
 
 __version__ = "0.1.0"
@@ -30,6 +31,7 @@ _HOMES = {
     "GuardedSLURMEnvironment": "environments",
     "GuardedTorchElasticEnvironment": "environments",
     "Launch": "launch",
+    "NeuronAccelerator": "neuron.accelerator",
     "Settings": "settings",
     "install": "integration.attach",
     "register_environment": "environments",

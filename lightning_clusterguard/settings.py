@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 from enum import Enum
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .neuron.host import NeuronRequest
 
 
 class Processes(Enum):
@@ -62,6 +66,8 @@ class Settings:
     requeue: Requeue | None = None
     resumed_hpc_checkpoint: str = ""
     """The `hpc_ckpt` file that Lightning picked up without being asked to."""
+    neuron: "NeuronRequest | None" = None
+    """The Neuron chips and software of this host, if Neuron was asked for or `accelerator="auto"` met some."""
 
     @property
     def world_size(self) -> int:

@@ -21,6 +21,7 @@ _READ_AT_IMPORT = ("RANK", "LOCAL_RANK", "SLURM_PROCID", "JSM_NAMESPACE_RANK")
 _installed = False
 _attached = False
 _wrappers: dict[type, Any] = {}
+_offering_neuron: list[Any] = []
 
 
 def install() -> None:
@@ -34,6 +35,9 @@ def uninstall() -> None:
     """Give Lightning's connectors back. Passing a guarded environment still has that one Trainer checked."""
     global _installed, _attached
     _installed = _attached = Tripwire.armed = False
+    for registry in _offering_neuron:
+        registry.pop("neuron", None)
+    _offering_neuron.clear()
     for connector, wrapper in list(_wrappers.items()):
         # If another package has wrapped ours since, ours stays in place and does nothing.
         if vars(connector)["__init__"] is wrapper:
@@ -75,11 +79,25 @@ def _wrap(flavour: Flavour, module: ModuleType) -> None:
         if _attached and connector not in _wrappers:
             wrapt.wrap_function_wrapper(connector, "__init__", partial(_guarded_init, flavour))
             _wrappers[connector] = vars(connector)["__init__"]
+        if _attached:
+            _offer_neuron(flavour.accelerator_registry)
     except Exception as error:
         _step_aside(error)
 
 
+def _offer_neuron(registry: Any) -> None:
+    from ..neuron.accelerator import NeuronAccelerator
+
+    if "neuron" not in registry:
+        NeuronAccelerator.register_accelerators(registry)
+        _offering_neuron.append(registry)
+
+
 def _guarded_init(flavour: Flavour, init: Callable[..., None], connector: object, args: Any, kwargs: Any) -> None:
+    if config.mode() == "off" and _wakes([*args, *kwargs.values()]):
+        from .neuron import build_unchecked
+
+        return build_unchecked(flavour, init, args, kwargs)
     if config.mode() == "off" or not (_installed or _wakes([*args, *kwargs.values()])):
         return init(*args, **kwargs)
     try:
@@ -93,6 +111,8 @@ def _guarded_init(flavour: Flavour, init: Callable[..., None], connector: object
 def _wakes(value: object) -> bool:
     if isinstance(value, (list, tuple)):
         return any(map(_wakes, value))
+    if isinstance(value, str):
+        return value == "neuron" and _attached
     parts = (value, getattr(value, "cluster_environment", None), getattr(value, "_accelerator", None))
     return any(getattr(type(part), "wakes_clusterguard", False) for part in parts)
 

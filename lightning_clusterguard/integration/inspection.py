@@ -7,7 +7,13 @@ import torch
 from ..settings import Processes
 from .flavours import Flavour
 
-_ACCELERATORS = {"XLAAccelerator": "tpu", "MPSAccelerator": "mps", "CUDAAccelerator": "cuda", "CPUAccelerator": "cpu"}
+_ACCELERATORS = {
+    "NeuronAccelerator": "neuron",
+    "XLAAccelerator": "tpu",
+    "MPSAccelerator": "mps",
+    "CUDAAccelerator": "cuda",
+    "CPUAccelerator": "cpu",
+}
 
 
 def class_names(value: object) -> list[str]:

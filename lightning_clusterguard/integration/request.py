@@ -15,6 +15,7 @@ from ..report import Reporter
 from ..settings import Settings
 from .flavours import Flavour
 from .inspection import accelerator_class, accelerator_name, group_size, processes_of_instance
+from .neuron import settle_neuron
 
 
 @dataclass
@@ -34,6 +35,7 @@ def prepare(flavour: Flavour, arguments: dict[str, Any], reporter: Reporter) -> 
     plugins = arguments["plugins"]
     plugins = [] if plugins is None else list(plugins) if isinstance(plugins, Iterable) else [plugins]
     arguments["plugins"] = plugins
+    neuron = settle_neuron(flavour, arguments)
     written = {name: arguments[name] for name in ("devices", "num_nodes", "accelerator", "strategy")}
 
     environment = _given_environment(arguments)
@@ -48,9 +50,14 @@ def prepare(flavour: Flavour, arguments: dict[str, Any], reporter: Reporter) -> 
         arguments["num_nodes"] = settings.num_nodes if settings else 1
         if settings and settings.auto_devices:
             arguments["devices"] = settings.devices
+    if neuron:
+        neuron.equip(arguments, reporter)
     if settings:
         settings = replace(
-            settings, plugin=stock_plugin(environment), precision=str(arguments["precision"] or "32-true")
+            settings,
+            plugin=stock_plugin(environment),
+            precision=str(arguments["precision"] or "32-true"),
+            neuron=neuron.request if neuron else None,
         )
         if isinstance(environment, GuardedEnvironment):
             environment.expect(settings, reporter)
@@ -71,6 +78,9 @@ def requested_settings(flavour: Flavour, written: dict[str, Any], launch: Launch
     placed = getattr(strategy, "parallel_devices", None)
     counted = name == "cuda" or str(written["devices"]) in ("auto", "-1")
     available = accelerator.auto_device_count() if accelerator and counted else None
+    if name == "neuron" and available == 0:
+        # Why there are none is for the rules to say, and they need settings to judge.
+        available = 1
     notebook = hasattr(sys, "ps1") or bool(sys.flags.interactive)
     settings = make_settings(
         launch,

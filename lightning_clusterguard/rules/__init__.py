@@ -12,6 +12,9 @@ PLUGIN_GROUP = "lightning_clusterguard.rules"
 
 def judge(launch: Launch, settings: Settings) -> list[Finding]:
     """Every finding of the built-in rules, in the order of their codes, then those of other packages."""
+    if settings.neuron:
+        from . import neuron_cores, neuron_host, neuron_runtime, neuron_workers  # noqa: F401  (few jobs need these)
+
     findings = [finding for code in sorted(RULES) for finding in RULES[code](launch, settings)]
     plugins = load_plugins(PLUGIN_GROUP)
     for name, rule in list(plugins.items()):

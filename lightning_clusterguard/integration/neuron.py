@@ -1,0 +1,62 @@
+"""Settles Neuron before Lightning's connector runs. On a host with no chips, nothing more is imported."""
+
+import inspect
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from ..neuron.accelerator import NeuronAccelerator
+from ..neuron.chips import find_chips
+from ..report import Reporter
+from .flavours import Flavour
+
+if TYPE_CHECKING:
+    from .neuron_choice import Choice
+
+
+def settle_neuron(flavour: Flavour, arguments: dict[str, Any]) -> "Choice | None":
+    """Put the accelerator into `arguments` if the job is to run on Neuron. None if Neuron has no part in it."""
+    neuron_host = find_chips().on_host > 0
+    if neuron_host:
+        _keep_torch_xla_from_asking_about_tpus()
+    accelerator = _asked_accelerator(flavour, arguments)
+    if isinstance(accelerator, NeuronAccelerator) or (neuron_host and accelerator == "auto"):
+        from .neuron_choice import choose
+
+        return choose(flavour, arguments, accelerator)
+    return None
+
+
+def build_unchecked(flavour: Flavour, init: Callable[..., None], args: Any, kwargs: Any) -> None:
+    """With CLUSTERGUARD=off, a script that names Neuron still needs its strategy."""
+    bound = inspect.signature(init).bind(*args, **kwargs)
+    bound.apply_defaults()
+    arguments = dict(bound.arguments)
+    if isinstance(_asked_accelerator(flavour, arguments), NeuronAccelerator):
+        if choice := settle_neuron(flavour, arguments):
+            choice.equip(arguments, Reporter())
+    init(**arguments)
+
+
+def _asked_accelerator(flavour: Flavour, arguments: dict[str, Any]) -> Any:
+    accelerator = getattr(arguments["strategy"], "_accelerator", None) or in_effect(flavour, arguments, "accelerator")
+    registry = flavour.accelerator_registry
+    # Another package may have taken the name first.
+    if accelerator == "neuron" and "neuron" in registry and registry["neuron"]["accelerator"] is NeuronAccelerator:
+        return NeuronAccelerator()
+    return accelerator
+
+
+def in_effect(flavour: Flavour, arguments: dict[str, Any], name: str) -> Any:
+    """`fabric run` passes its options in variables, which win over the arguments."""
+    return arguments[name] if flavour.is_trainer else os.environ.get(f"LT_{name.upper()}", arguments[name])
+
+
+def _keep_torch_xla_from_asking_about_tpus() -> None:
+    """Every Trainer asks torch-xla for TPUs, and torch-xla asks Google's metadata host, with no timeout."""
+    from ..neuron.software import is_installed
+
+    if is_installed("torch_xla"):
+        # Without a type it raises. With no TPU on the PCI bus, it counts 0 devices of any type.
+        for name, value in {"TPU_SKIP_MDS_QUERY": "1", "TPU_ACCELERATOR_TYPE": "v4-8"}.items():
+            os.environ[name] = os.environ.get(name) or value

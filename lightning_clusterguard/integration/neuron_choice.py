@@ -1,0 +1,125 @@
+"""Whether a Trainer or Fabric on a Neuron host runs on Neuron, and with which strategy."""
+
+import os
+import sys
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..launch import Launch
+from ..neuron.accelerator import NeuronAccelerator
+from ..neuron.cores import parse_positions
+from ..neuron.host import NeuronRequest, read_host
+from ..neuron.software import Stack
+from ..neuron.strategies import strategy_class
+from ..neuron.strategies.processes import OnCores
+from ..report import Reporter
+from ..rules.neuron_host import OBSTACLES
+from ..settings import Settings
+from .flavours import Flavour
+from .inspection import class_names
+from .neuron import in_effect
+
+
+@dataclass
+class Choice:
+    flavour: Flavour
+    request: NeuronRequest
+    accelerator: NeuronAccelerator | None
+    """None where `accelerator="auto"` met an obstacle."""
+
+    def equip(self, arguments: dict[str, Any], reporter: Reporter) -> None:
+        """Hand in the strategy, once `devices` and `num_nodes` are numbers. Lightning's choice would be the CPU."""
+        stack = self.request.host.stack
+        if self.accelerator is None:
+            return
+        self.accelerator.expect(self.request.positions, reporter)
+        if stack and not self.request.foreign_strategy:
+            arguments["strategy"] = self._strategy(stack, arguments)
+            _consume(self.flavour, "LT_STRATEGY")
+
+    def _strategy(self, stack: Stack, arguments: dict[str, Any]) -> Any:
+        flavour = self.flavour
+        given = in_effect(flavour, arguments, "strategy")
+        many = strategy_class(flavour, stack, distributed=True)
+        if not isinstance(given, str):
+            if not isinstance(given, OnCores):
+                # The script's own object keeps its options, and stays the one that the Trainer holds.
+                given.__class__ = many
+            return given
+        if given.lower() != "auto":
+            return many(**_registered(flavour, given)["init_params"])
+
+        positions = _positions(flavour, arguments, self.request.host.cores.count) or [0]
+        nodes = str(in_effect(flavour, arguments, "num_nodes"))
+        if len(positions) == 1 and nodes == "1":
+            one = strategy_class(flavour, stack, distributed=False)
+            # A position that no torch device can carry is refused with the others that do not exist.
+            return one(device=one.runtime.device_at(min(positions[0], 127)))
+        return many(start_method="fork" if _in_a_notebook() and nodes == "1" else "popen")
+
+
+def choose(flavour: Flavour, arguments: dict[str, Any], asked: Any) -> Choice | None:
+    strategy = in_effect(flavour, arguments, "strategy")
+    optional = not isinstance(asked, NeuronAccelerator)
+    if optional and _names_its_own_devices(flavour, strategy):
+        return None
+    host = read_host()
+    listed = _positions(flavour, arguments, host.cores.count)
+    request = NeuronRequest(
+        host,
+        positions=() if isinstance(listed, range) else tuple(listed),
+        optional=optional,
+        foreign_strategy=not _runs_on_neuron(flavour, strategy),
+    )
+    if optional:
+        blocked = any(finding for rule in OBSTACLES for finding in rule(Launch(), Settings(neuron=request)))
+        if blocked or not NeuronAccelerator.is_of_cluster_type():
+            return Choice(flavour, replace(request, chosen=False), None)
+
+    accelerator = NeuronAccelerator() if optional else asked
+    if not getattr(strategy, "_accelerator", None):
+        arguments["accelerator"] = accelerator
+        _consume(flavour, "LT_ACCELERATOR")
+    if _in_a_notebook() and arguments["devices"] == "auto":
+        # As Lightning does with GPUs: forking fails once a cell has used the device.
+        arguments["devices"] = 1
+    return Choice(flavour, request, accelerator)
+
+
+def _positions(flavour: Flavour, arguments: dict[str, Any], available: int) -> Any:
+    """Empty for a `devices` that makes no sense, which the accelerator tells Lightning's connector."""
+    with suppress(ValueError):
+        return parse_positions(in_effect(flavour, arguments, "devices"), available)
+    return ()
+
+
+def _registered(flavour: Flavour, name: str) -> Any:
+    strategies = flavour.module("strategies")
+    registry = strategies.StrategyRegistry if flavour.is_trainer else strategies.STRATEGY_REGISTRY
+    return dict(registry).get(name.lower(), {"strategy": None})
+
+
+def _runs_on_neuron(flavour: Flavour, strategy: Any) -> bool:
+    ddp = flavour.module("strategies").DDPStrategy
+    if isinstance(strategy, str):
+        return strategy.lower() == "auto" or _registered(flavour, strategy)["strategy"] is ddp
+    if type(strategy) is ddp:
+        return strategy.process_group_backend in (None, "neuron", "xla") and not strategy.parallel_devices
+    return isinstance(strategy, OnCores)
+
+
+def _names_its_own_devices(flavour: Flavour, strategy: Any) -> bool:
+    """Such a script has said where it runs, so `accelerator="auto"` is only the default that it left alone."""
+    kind = _registered(flavour, strategy)["strategy"] if isinstance(strategy, str) else strategy
+    return "SingleDeviceStrategy" in class_names(kind) or bool(getattr(strategy, "parallel_devices", None))
+
+
+def _consume(flavour: Flavour, name: str) -> None:
+    """Fabric would put the option of `fabric run` in place of the object that was made from it."""
+    if not flavour.is_trainer:
+        os.environ.pop(name, None)
+
+
+def _in_a_notebook() -> bool:
+    return hasattr(sys, "ps1") or bool(sys.flags.interactive)

@@ -1,0 +1,86 @@
+"""The native stack: torch-neuronx's own `neuron` device. `xla.py` has the same functions for the other stack."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+import torch
+
+from .cores import narrow_to
+from .worker import Worker
+
+BACKEND = "neuron"
+
+
+def _backend() -> Any:
+    # Registers the device, where TORCH_DEVICE_BACKEND_AUTOLOAD=0 kept `import torch` from doing so.
+    return import_module("torch_neuronx")
+
+
+def load() -> None:
+    _backend()
+
+
+def device_at(index: int) -> torch.device:
+    load()
+    return torch.device("neuron", index)
+
+
+def device_of(local_rank: int) -> torch.device:
+    """The backend numbers a worker's one core by its local rank."""
+    return torch.device("neuron", local_rank)
+
+
+def current_device() -> torch.device:
+    return device_of(_backend().current_device() if has_started() else 0)
+
+
+def has_started() -> bool:
+    return bool(_backend().is_neuron_runtime_initialized())
+
+
+def has_started_as_another(worker: Worker) -> bool:
+    # Whoever started the process group has given the runtime its place.
+    grouped = torch.distributed.is_initialized() and BACKEND in torch.distributed.get_backend()
+    return has_started() and not grouped
+
+
+def claim(worker: Worker) -> None:
+    if worker.core is not None:
+        narrow_to(worker.core)
+
+
+@contextmanager
+def joining(worker: Worker) -> Iterator[None]:
+    """Around the start of the process group, which starts the runtime and finds it a free port."""
+    claim(worker)
+    before = {name: os.environ.get(name) for name in worker.native_variables}
+    os.environ.update(worker.native_variables)
+    try:
+        yield
+    finally:
+        # Left in place, they would pass for a launcher's with the next Trainer.
+        for name, value in before.items():
+            os.environ.pop(name) if value is None else os.environ.update({name: value})
+
+
+def connect(worker: Worker, main_address: str) -> None:
+    pass
+
+
+def select(device: torch.device) -> None:
+    _backend().set_device(device.index)
+
+
+def flush() -> None:
+    pass
+
+
+def memory_stats(device: torch.device) -> dict[str, Any]:
+    """Flat, as loggers take them: `allocated_bytes.peak`."""
+    stats = {}
+    for name, value in _backend().memory_stats(device).items():
+        stats |= {f"{name}.{part}": value[part] for part in value} if isinstance(value, dict) else {name: value}
+    return stats

@@ -1,0 +1,72 @@
+"""Which of AWS's two PyTorch stacks is installed. Nothing is imported to find out."""
+
+import re
+import sys
+from dataclasses import dataclass
+from enum import Enum
+from importlib import metadata
+from importlib.util import find_spec
+
+INDEX = "https://pip.repos.neuron.amazonaws.com"
+_FIRST_REAL, _FIRST_NATIVE = (1, 1), (2, 10)
+
+
+class Stack(Enum):
+    """The value is the torch device, and the process group's backend."""
+
+    XLA = "xla"
+    NATIVE = "neuron"
+
+    @property
+    def title(self) -> str:
+        return "torch-xla" if self is Stack.XLA else "native torch-neuronx"
+
+    @property
+    def install_command(self) -> str:
+        extra = "neuron-xla" if self is Stack.XLA else "neuron"
+        return f'pip install "lightning-clusterguard[{extra}]" --extra-index-url {INDEX}'
+
+
+def stacks_for(family: str) -> tuple[Stack, ...]:
+    """The stacks that drive this family of chips, the better first."""
+    known = {"Trn1": (Stack.XLA,), "Inf2": (Stack.XLA,), "Trn3": (Stack.NATIVE,)}
+    return known.get(family, (Stack.NATIVE, Stack.XLA))
+
+
+@dataclass(frozen=True)
+class Software:
+    stacks: tuple[Stack, ...] = ()
+    version: str = ""
+    """Of torch-neuronx, which is the name of both stacks."""
+
+    @property
+    def placeholder(self) -> bool:
+        """Whether this is PyPI's empty package of that name."""
+        return (1,) <= _release(self.version) < _FIRST_REAL
+
+    def stack_for(self, family: str) -> Stack | None:
+        """The one to use. It may not suit the chips, which is for the rules to say."""
+        return next((stack for stack in (*stacks_for(family), *Stack) if stack in self.stacks), None)
+
+
+def find_software() -> Software:
+    version = _version("torch-neuronx")
+    native = hasattr(sys.modules.get("torch"), "neuron") or _release(version) >= _FIRST_NATIVE
+    plugin = is_installed("libneuronxla") and not Software(version=_version("libneuronxla")).placeholder
+    found = {Stack.NATIVE: native, Stack.XLA: plugin and is_installed("torch_xla")}
+    return Software(tuple(stack for stack in found if found[stack]), version)
+
+
+def is_installed(module: str) -> bool:
+    return sys.modules.get(module) is not None or find_spec(module) is not None
+
+
+def _version(distribution: str) -> str:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return ""
+
+
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))

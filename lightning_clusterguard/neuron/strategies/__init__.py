@@ -1,0 +1,48 @@
+"""The strategies. Each is a stack's behaviour on top of one of Lightning's classes, under each import name."""
+
+from functools import cache
+from types import SimpleNamespace
+from typing import Any
+
+from ...integration.flavours import FLAVOURS, Flavour
+from .. import native, xla
+from ..software import Stack
+from . import fabric, trainer
+from .processes import ManyCores, OneCore
+
+
+def strategy_class(flavour: Flavour, stack: Stack, *, distributed: bool) -> Any:
+    name = ("NeuronXLA" if stack is Stack.XLA else "Neuron") + ("DDPStrategy" if distributed else "SingleStrategy")
+    return getattr(_classes(flavour), name)
+
+
+@cache
+def _classes(flavour: Flavour) -> SimpleNamespace:
+    ours: Any = trainer if flavour.is_trainer else fabric
+    stock = flavour.module("strategies")
+    recipes = {
+        "NeuronSingleStrategy": (native, ours.OnNeuron, OneCore, stock.SingleDeviceStrategy),
+        "NeuronDDPStrategy": (native, ours.OnNeuron, ours.Distributed, ManyCores, stock.DDPStrategy),
+        "NeuronXLASingleStrategy": (xla, ours.Lazy, ours.OnNeuron, OneCore, stock.SingleDeviceStrategy),
+        "NeuronXLADDPStrategy": (
+            *(xla, ours.Replicated, ours.Lazy, ours.OnNeuron),
+            *(ours.Distributed, ManyCores, stock.DDPStrategy),
+        ),
+    }
+    classes = SimpleNamespace()
+    for name, (runtime, *bases) in recipes.items():
+        home = {"__module__": __name__, "__qualname__": f"{_home(flavour)}.{name}"}
+        setattr(classes, name, type(bases[-1])(name, tuple(bases), {**home, "runtime": runtime, "flavour": flavour}))
+    return classes
+
+
+def _home(flavour: Flavour) -> str:
+    return "in_" + flavour.package.replace(".", "__")
+
+
+def __getattr__(name: str) -> SimpleNamespace:
+    """Where pickle finds the classes, also in a process that has not built them yet."""
+    for flavour in FLAVOURS:
+        if name == _home(flavour):
+            return _classes(flavour)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,147 @@
+"""How a process comes by its core, alone or in a group. Trainer and Fabric share all of it."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from ...integration.flavours import Flavour
+from ...launchers import detect_launch
+from ...launchers.variables import whole_number
+from ...report import Reporter, position, warn
+from ...rules.neuron_runtime import core_already_taken, runtime_already_started
+from .. import collectives, xla
+from ..cores import NUM_CORES, VISIBLE
+from ..host import read_host
+from ..worker import Worker
+
+if TYPE_CHECKING:
+    Stock = Any
+else:
+    # One of Lightning's strategies follows these classes among the bases.
+    Stock = object
+
+
+class OnCores(Stock):  # type: ignore[misc]
+    runtime: Any
+    flavour: Flavour
+
+    def _configure_launcher(self) -> None:
+        """The connector's last step, when the devices, the nodes and the precision are all in place."""
+        super()._configure_launcher()
+        self._validate()
+        self.runtime.load()
+        precision = self.precision_plugin if self.flavour.is_trainer else self.precision
+        if isinstance(precision, self.flavour.module("plugins").MixedPrecision):
+            # Lightning takes any device but the CPU and MPS for CUDA, and the model would stay in float32.
+            precision.device = self.runtime.BACKEND
+
+    def _validate(self) -> None:
+        self.accelerator.validate_settings(getattr(self, "num_processes", 1), getattr(self, "num_nodes", 1))
+
+    def _select_device(self) -> None:
+        self.accelerator.setup_device(self.root_device)
+        seed = whole_number(os.environ.get("PL_GLOBAL_SEED"))
+        if seed is not None and self.runtime is xla:
+            # `seed_everything` does not reach torch-xla's generator.
+            xla.load().manual_seed(seed)
+
+
+class OneCore(OnCores):
+    """`device` holds the core's position. After a group has trained, this runs on the core that the process has."""
+
+    @property
+    def root_device(self) -> torch.device:
+        if not self.flavour.is_trainer:
+            # On one device Fabric needs no `launch()`, so this may be the last word before the first tensor.
+            self._claim()
+        device: torch.device = self.runtime.current_device()
+        return device
+
+    def setup_environment(self) -> None:
+        self._validate()
+        wanted = self._root_device.index
+        if not self._claim() and wanted and os.environ.get(VISIBLE) != str(self._worker.core):
+            warn(core_already_taken(wanted))
+        self._select_device()
+
+    @property
+    def _worker(self) -> Worker:
+        cores = read_host(software=False).cores
+        any_free_core = cores.limited_by == NUM_CORES and cores.count == 1
+        return Worker(None if any_free_core else cores.at(self._root_device.index))
+
+    def _claim(self) -> bool:
+        if self.runtime.has_started():
+            return False
+        self.runtime.claim(self._worker)
+        return True
+
+
+class ManyCores(OnCores):
+    @property
+    def root_device(self) -> torch.device:
+        device: torch.device = self.runtime.device_of(self.local_rank)
+        return device
+
+    @property
+    def worker(self) -> Worker:
+        core = read_host(software=False).cores.at(self.parallel_devices[self.local_rank].index)
+        return Worker(core, self.global_rank, self.world_size, self.local_rank, self.num_processes)
+
+    def _configure_launcher(self) -> None:
+        super()._configure_launcher()
+        self._process_group_backend = self.runtime.BACKEND
+        self._refuse_a_started_runtime()
+
+    def setup_environment(self) -> None:
+        """Unlike Lightning's, this starts the group before it touches the device, and names no device to the group."""
+        (self.set_world_ranks if self.flavour.is_trainer else self._set_world_ranks)()
+        self._validate()
+        self._refuse_a_started_runtime()
+        worker, environment = self.worker, self.cluster_environment
+        with self.runtime.joining(worker):
+            connect = self._fabric_module("utilities.distributed")._init_dist_connection
+            connect(environment, self.runtime.BACKEND, timeout=self._timeout)
+        collectives.host_group(self._timeout)
+        self.runtime.connect(worker, environment.main_address)
+        if self.flavour.is_trainer:
+            self._fabric_module("utilities.seed").reset_seed()
+        self._select_device()
+
+    def _fabric_module(self, name: str) -> Any:
+        package = "lightning.fabric" if self.flavour.package.startswith("lightning.") else "lightning_fabric"
+        return import_module(f"{package}.{name}")
+
+    def _refuse_a_started_runtime(self) -> None:
+        if self.runtime.has_started() and self.runtime.has_started_as_another(self.worker):
+            Reporter().enforce([runtime_already_started(self.world_size)], position(detect_launch(os.environ)))
+
+    def barrier(self, *args: Any, **kwargs: Any) -> None:
+        if torch.distributed.is_initialized():
+            collectives.barrier()
+
+    def broadcast(self, obj: Any, src: int = 0) -> Any:
+        return collectives.broadcast_object(obj, src) if torch.distributed.is_initialized() else obj
+
+    def reduce_boolean_decision(self, decision: bool, all: bool = True) -> bool:
+        if not torch.distributed.is_initialized():
+            return decision
+        [ayes] = collectives.count_true([bool(decision)])
+        return bool(ayes == self.world_size) if all else ayes > 0
+
+    def all_gather(self, tensor: torch.Tensor, group: Any = None, sync_grads: bool = False) -> Any:
+        if tensor.device.type == "cpu" and torch.distributed.is_initialized():
+            group = collectives.host_group() if group in (None, torch.distributed.group.WORLD) else group
+        return self._on_all_ranks(super().all_gather(tensor, group, sync_grads))
+
+    def _reduce(self, tensor: Any, group: Any = None, reduce_op: Any = "mean") -> Any:
+        if isinstance(tensor, torch.Tensor) and torch.distributed.is_initialized():
+            return self._on_all_ranks(collectives.reduce(tensor, group, reduce_op))
+        return tensor
+
+    def _on_all_ranks(self, result: torch.Tensor) -> torch.Tensor:
+        # A lazy collective that only rank 0 goes on to read would wait for the others for ever.
+        self.runtime.flush()
+        return result

@@ -1,0 +1,116 @@
+"""The torch-xla stack. `native.py` has the same functions for the other stack."""
+
+import os
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+import torch
+
+from . import collectives
+from .cores import VISIBLE, narrow_to
+from .worker import ROOT, Worker, is_users_root, root_at
+
+BACKEND = "xla"
+
+
+def load() -> Any:
+    """Under torchrun the import narrows the visible cores, and raises unless there is exactly one a worker."""
+    if "torch_xla" not in sys.modules:
+        given = os.environ.pop(VISIBLE, None)
+        try:
+            import_module("torch_xla")
+        finally:
+            os.environ.pop(VISIBLE, None) if given is None else os.environ.update({VISIBLE: given})
+    return sys.modules["torch_xla"]
+
+
+def model() -> Any:
+    load()
+    return import_module("torch_xla.core.xla_model")
+
+
+def device_at(index: int) -> torch.device:
+    return torch.device("xla", index)
+
+
+def device_of(local_rank: int) -> torch.device:
+    """Each worker sees its one core as the first."""
+    return torch.device("xla", 0)
+
+
+def current_device() -> torch.device:
+    return device_of(0)
+
+
+def has_started() -> bool:
+    return bool(load()._XLAC._xla_runtime_is_initialized())
+
+
+def has_started_as_another(worker: Worker) -> bool:
+    # Under torchrun, torch-xla itself sets these, so a script may well start the runtime first.
+    return has_started() and not worker.xla_variables.items() <= os.environ.items()
+
+
+def claim(worker: Worker) -> None:
+    load()
+    if worker.core is not None:
+        narrow_to(worker.core)
+    os.environ.update(worker.xla_variables)
+    # `xmp.spawn`'s way to give the world size, which would win over ours.
+    os.environ.pop("NEURON_PJRT_PROCESSES_NUM_DEVICES", None)
+    if worker.world_size == 1:
+        os.environ[ROOT] = _root("localhost")
+    flags = os.environ.get("NEURON_CC_FLAGS", "")
+    if "--auto-cast" not in flags:
+        # Older compilers run float32 matrix products in bfloat16 unless told not to.
+        os.environ["NEURON_CC_FLAGS"] = f"{flags} --auto-cast=none".strip()
+
+
+@contextmanager
+def joining(worker: Worker) -> Iterator[None]:
+    """Around the start of the process group, which leaves the runtime alone."""
+    if not has_started():
+        claim(worker)
+    import_module("torch_xla.distributed.xla_backend")
+    yield
+
+
+def connect(worker: Worker, main_address: str) -> None:
+    """Start the runtime as one of the job's replicas, at a port that rank 0 found free."""
+    torch_xla, xm = load(), model()
+    root = collectives.broadcast_object(_root(main_address) if worker.rank == 0 else None)
+    if not has_started():
+        os.environ[ROOT] = root
+    xm.set_replication(torch_xla.device(), xm.get_xla_supported_devices())
+    if (joined := torch_xla.runtime.world_size()) != worker.world_size:
+        # In a world of one, an all-reduce quietly returns its input.
+        raise RuntimeError(
+            f"torch-xla counts {joined} workers where {worker.world_size} were started, so gradients would not be "
+            "averaged. It keeps the first count that it gives: call `world_size()` only once training has started"
+        )
+
+
+def _root(address: str) -> str:
+    if is_users_root(given := os.environ.get(ROOT, "")):
+        return given
+    with socket.socket() as probe:
+        probe.bind(("", 0))
+        return root_at(address, probe.getsockname()[1])
+
+
+def select(device: torch.device) -> None:
+    pass
+
+
+def flush() -> None:
+    """Run what has been traced. The graph grows until then, and each new shape of it is compiled."""
+    if has_started():
+        load().sync()
+
+
+def memory_stats(device: torch.device) -> dict[str, Any]:
+    return dict(model().get_memory_info(device))

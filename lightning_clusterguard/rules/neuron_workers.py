@@ -1,0 +1,90 @@
+"""How many workers Neuron's collectives join, and what they need between nodes."""
+
+import re
+from collections.abc import Iterator
+
+from ..findings import Finding, Fix, count
+from ..launch import Launch, Starts
+from ..settings import Settings
+from .catalog import rule
+from .neuron_remedies import documented, fits, in_use, nearest, running, runtime_refuses, usable_counts
+from .wording import asked
+
+
+def _workers(launch: Launch, settings: Settings) -> int:
+    """With `num_nodes="auto"` the nodes may differ in size."""
+    return launch.world_size if launch.starts is Starts.RANKS and launch.uneven else settings.world_size
+
+
+def _listed(counts: tuple[int, ...]) -> str:
+    return " or ".join(filter(None, [", ".join(map(str, counts[:-1])), str(counts[-1])]))
+
+
+@rule("CG420")
+def refused_worker_count(launch: Launch, settings: Settings) -> Iterator[Finding]:
+    """The Neuron runtime does not join this many workers on Trn1.
+
+    Its collectives take 1, 2, 8, 16 or a multiple of 32 workers in all, and fail on any other number once the first
+    step has compiled.
+    """
+    if not (request := in_use(settings)) or not fits(request, settings):
+        return
+    host, nodes, workers = request.host, settings.num_nodes, _workers(launch, settings)
+    if not runtime_refuses(host, workers):
+        return
+    usable = usable_counts(host, nodes)
+    if nodes > 1 and (whole := [number for number in usable if number in documented(host, nodes)]):
+        layouts = [(whole[0], nodes)]
+    elif nodes > 1:
+        layouts = [(max(usable_counts(host, 1)), 1)]
+    else:
+        layouts = [(number, 1) for number in nearest(usable, settings.devices)]
+    headline = f"{asked(settings)} makes {workers} workers, but Trn1 joins only 1, 2, 8, 16 or a multiple of 32"
+    notes = [f"this host has {host.inventory}", *host.evidence(host.cores.limited_by)]
+    yield Finding("CG420", headline, notes, [running(launch, settings, *layout) for layout in layouts])
+
+
+@rule("CG421")
+def unconfirmed_worker_count(launch: Launch, settings: Settings) -> Iterator[Finding]:
+    """AWS's training guides do not use this many workers a node.
+
+    A warning, since AWS's sources disagree or are silent. The guides use 1, 2, 8 or 32 on Trn1 and 1, 4, 16 or 64 on
+    Trn2, and every core of each node where there are several. The guides for inference allow more.
+    """
+    if not (request := in_use(settings)) or not fits(request, settings):
+        return
+    host, nodes = request.host, settings.num_nodes
+    known = documented(host, nodes)
+    if settings.devices in known or runtime_refuses(host, _workers(launch, settings)):
+        return
+    family = host.chips.family or "these chips"
+    within_reach = [number for number in known if number in usable_counts(host, nodes)]
+    fixes = [running(launch, settings, number, nodes) for number in nearest(within_reach, settings.devices)]
+    if not fixes:
+        alone = [number for number in usable_counts(host, 1) if number in documented(host, 1)]
+        fixes = [running(launch, settings, max(alone), 1)]
+    note = f"a host with {host.inventory} has no EFA to join it to others"
+    if known:
+        note = f"known to work on {count(nodes, 'node')}: {_listed(known)} workers a node"
+    headline = f"{asked(settings)} may be refused on {family}: AWS's sources do not agree that it trains"
+    yield Finding("CG421", headline, [note], fixes, "warning")
+
+
+@rule("CG422")
+def efa_variables(launch: Launch, settings: Settings) -> Iterator[Finding]:
+    """The job spans several nodes, but the variables that AWS asks for to use EFA are not set.
+
+    A warning. They are FI_PROVIDER=efa, FI_EFA_USE_DEVICE_RDMA=1, and FI_EFA_FORK_SAFE=1 on kernels before 5.15.
+    """
+    if not (request := in_use(settings)) or settings.num_nodes == 1:
+        return
+    host = request.host
+    wanted = {"FI_PROVIDER": "efa", "FI_EFA_USE_DEVICE_RDMA": "1"}
+    if (0,) < tuple(map(int, re.findall(r"\d+", host.kernel)[:2])) < (5, 15):
+        wanted["FI_EFA_FORK_SAFE"] = "1"
+    if missing := {name: value for name, value in wanted.items() if host.variables.get(name) != value}:
+        words = " ".join(f"{name}={value}" for name, value in missing.items())
+        notes = [*host.evidence(*missing), "collectives between nodes may hang or crawl"]
+        fix = Fix(f"run `export {words}` first, on each node", variables=missing)
+        headline = f"Neuron joins {settings.num_nodes} nodes over EFA, but lacks {words}"
+        yield Finding("CG422", headline, notes, [fix], "warning", local=True)
