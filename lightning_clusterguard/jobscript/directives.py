@@ -9,7 +9,7 @@ from .slurm_options import SBATCH, invalid_values
 from .sources import normalise
 from .text import Text, Word, computed, join
 
-_DIRECTIVE = re.compile(r"#(?:SBATCH|SLURM)")
+_DIRECTIVE = re.compile(r"#SBATCH|#SLURM(?=\s+-)")
 _LOOKALIKE = re.compile(r"\s*#(?P<disabled>[#\s!]*)SBATCH\s+-", re.I)
 _PIECE = re.compile(r"""\\(?P<escaped>.?)|"(?P<double>[^"]*)"|'(?P<single>[^']*)'|(?P<plain>[^\s"'\\#]+)""", re.A)
 _FROM_VARIABLES = ("gres", "gpus", "gpus-per-node", "gpus-per-task", "gpu-bind", "job-name", "signal", "export")
@@ -89,6 +89,8 @@ def _split(line: Text, found: Directives) -> list[Word]:
             index += 1
         elif (text := join(pieces)).chars:
             words.append(Word(text, line[start:index]))
+        else:  # sbatch takes an empty word for the end of the line.
+            break
     return words
 
 

@@ -29,7 +29,7 @@ class Edit:
 
 def edits_for(fix: Fix, run: Run, trainer: Trainer | None, trace: Trace, sources: Sources) -> list[Edit]:
     edits = [*_option_edits(fix.options, run, trace, sources), *_variable_edits(fix.variables, run, sources)]
-    edits += [_argument_edit(name, value, run, trainer) for name, value in fix.arguments.items()]
+    edits += [_argument_edit(name, value, run, trainer, sources) for name, value in fix.arguments.items()]
     if fix.prefix:
         first = run.lines[0].word if run.lines else run.command
         if first.chars == "exec" and not run.lines:
@@ -53,11 +53,13 @@ def _insertion(offset: int, text: str) -> Edit:
     return Edit(range(offset, offset), text)
 
 
-def _argument_edit(name: str, value: object, run: Run, trainer: Trainer | None) -> Edit:
+def _argument_edit(name: str, value: object, run: Run, trainer: Trainer | None, sources: Sources) -> Edit:
     if trainer is None or value is None:
         raise NoEditError
     values = trainer.arguments.get(name)
-    if len(values) == 1 and (span := values[0].span):
+    span = values[0].span if len(values) == 1 else None
+    # Other jobs share a configuration file, so a flag on this job's own line is the smaller change.
+    if span and not (trainer.flag_format and sources.holding(span.start).path.endswith((".yaml", ".yml"))):
         return Edit(span, json.dumps(value) if values[0].in_python else shlex.quote(str(value)))
     if trainer.flag_format:
         # LightningCLI checks `num_nodes` for a number.

@@ -1,16 +1,17 @@
 """Finds the files that a script names, without knowing from where it will be submitted."""
 
 import os
-from functools import cached_property
+from functools import cache, cached_property
 
 from .shell.state import SUBMIT_FOLDER
 from .sources import Source, Sources, UnreadableError
-from .text import computed
+from .text import computed, has_hole
 
 
 class Files:
     def __init__(self, script_path: str, sources: Sources) -> None:
         self.sources, self._script_path = sources, script_path
+        self.locate = cache(self._locate)
 
     @cached_property
     def _submit_folders(self) -> list[str]:
@@ -22,9 +23,9 @@ class Files:
             folders.append(parent)
         return [os.getcwd(), *folders]
 
-    def locate(self, path: str) -> str | None:
+    def _locate(self, path: str) -> str | None:
         """The file on this machine, named as the user would. `path` is absolute, or starts with SUBMIT_FOLDER."""
-        if not computed(path).known:
+        if has_hole(path):
             return None
         relative = path.removeprefix(SUBMIT_FOLDER)
         for candidate in [path] if relative == path else (folder + relative for folder in self._submit_folders):

@@ -114,13 +114,13 @@ class Judge:
         )
         findings = [f for f in judge(as_meant(launch, settings), settings) if self._holds(f, bool(assumed))]
         notes = [
-            f"`{name}` could not be determined; no other value than {value} does better"
+            f"`{name}` could not be determined, and is taken to be {value}, which suits the launch best"
             for name, value in assumed.items()
         ]
         if run.lines and not layout.fixed:
-            notes.append("the script leaves the placement of the tasks open; no other placement does better")
+            notes.append("the script leaves part of the layout open, and that part is taken to suit the Trainer")
         findings = [replace(f, notes=[*_without_stand_ins(f), *(notes if f.code < "CG2" else ())]) for f in findings]
-        ranks = None if assumed else settings.world_size
+        ranks = None if assumed else launch.world_size if follows else settings.world_size
         return Verdict(findings, case.trainer, tuple(assumed), ranks, follows)
 
     def _holds(self, finding: Finding, assumed: bool) -> bool:

@@ -52,6 +52,8 @@ _TORCHRUN_VARIABLES = ("nnodes", "nproc-per-node", "node-rank", "master-addr", "
 
 def read_torchrun(word: Word, words: Sequence[Word], state: State, gpus: int | None) -> LaunchLine:
     options = read_options(words, TORCHRUN)
+    if len(options.rest) > 1 and not options.rest[0].text[-1:].known:
+        options.incomplete, options.rest = True, options.rest[1:]
     for name in _TORCHRUN_VARIABLES:
         if value := state.get("PET_" + name.upper().replace("-", "_")):
             options.given.insert(0, Option(name, value, (Word(value, value),)))

@@ -8,6 +8,7 @@ MAX_NESTING = 60
 MAX_EXPANSION = 100_000
 MAX_STEPS = 50_000
 MAX_NODES = 100_000
+TOO_DEEP = f"it is nested deeper than the limit of {MAX_NESTING} levels"
 
 
 class LimitError(Exception):
@@ -29,7 +30,7 @@ class Budget:
     def nested(self) -> Iterator[None]:
         self.spend()
         if self._depth == MAX_NESTING:
-            raise LimitError(f"it is nested deeper than the limit of {MAX_NESTING} levels")
+            raise LimitError(TOO_DEEP)
         self._depth += 1
         try:
             yield

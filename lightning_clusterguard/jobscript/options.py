@@ -90,7 +90,7 @@ def read_options(words: Sequence[Word], grammar: Grammar) -> Options:
             index += _read_long(word, following, grammar, options)
         elif word.chars.startswith("-") and len(word.chars) > 1:
             index += _read_short(word, following, grammar, options)
-        elif not word.text[:1].known and not looks_like_program(word) and _program_follows(words[index + 1 :]):
+        elif following and _may_be_options(word, following):
             options.incomplete = True
             index += 1
         else:
@@ -99,9 +99,13 @@ def read_options(words: Sequence[Word], grammar: Grammar) -> Options:
     return options
 
 
-def _program_follows(words: Sequence[Word]) -> bool:
+def _may_be_options(word: Word, following: Word) -> bool:
     """Tells `srun $OPTIONS python x.py` from `srun $PYTHON x.py`, as far as the words can."""
-    return any(looks_like_program(word) and not word.chars.endswith(".py") for word in words)
+    return not word.text[:1].known and not word.text[-1:].known and not is_for_python(following)
+
+
+def is_for_python(word: Word) -> bool:
+    return word.chars.endswith(".py") or word.chars in ("-m", "-u")
 
 
 def _read_long(word: Word, following: Word | None, grammar: Grammar, options: Options) -> int:

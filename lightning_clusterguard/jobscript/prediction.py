@@ -73,7 +73,7 @@ def visible_gpus(run: Run, job: Job) -> int | None:
     if any(run.state.get(name) for name in ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "SLURM_TRES_BIND")):
         return None
     if step is None:
-        return allocated_gpus(job) if not run.line("mpirun") or job.layout.nodes == 1 else None
+        return allocated_gpus(job)
     both = Options([*job.options.given, *step.options.given])
     binding = run.state.get("SLURM_GPU_BIND")
     if "tres-bind" in both or "tres-per-task" in both or (binding and not binding.chars.endswith("none")):

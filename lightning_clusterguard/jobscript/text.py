@@ -38,7 +38,7 @@ class Text:
 
     @property
     def known(self) -> bool:
-        return not _HOLE.search(self.chars)
+        return not has_hole(self.chars)
 
     @property
     def integer(self) -> int | None:
@@ -59,6 +59,10 @@ class Text:
     def split(self, separator: str) -> "tuple[Text, Text | None]":
         index = self.chars.find(separator)
         return (self, None) if index < 0 else (self[:index], self[index + len(separator) :])
+
+
+def has_hole(chars: str) -> bool:
+    return bool(_HOLE.search(chars))
 
 
 def computed(value: object) -> Text:

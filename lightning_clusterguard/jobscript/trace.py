@@ -9,8 +9,8 @@ from typing import cast
 from .files import Files
 from .launch_lines import LaunchLine, read_fabric, read_mpirun, read_torchrun
 from .layouts import Job, predict_job, predict_step, without_task_count
-from .limits import Budget
-from .options import Grammar, Options, read_options
+from .limits import TOO_DEEP, Budget, LimitError
+from .options import Grammar, Options, is_for_python, read_options
 from .shell.interpreter import Command, Shell
 from .shell.state import State
 from .slurm_options import SRUN
@@ -84,7 +84,10 @@ def trace_script(script: Source, job: Job, files: Files, *, in_batch_job: bool) 
         state.script_name = computed(SPOOL + "/slurm_script")
         if folder := job.options.value("chdir"):
             state.change_folder(folder)
-    Shell(script.text, tracer, tracer.budget).run(state)
+    try:
+        Shell(script.text, tracer, tracer.budget).run(state)
+    except RecursionError:
+        raise LimitError(TOO_DEEP) from None
     return tracer.trace
 
 
@@ -147,9 +150,7 @@ class _Tracer:
                     self._record(command, first, "module", inner.words)
                 else:
                     self._follow(replace(command, words=inner.words), first)
-            elif _PYTHON.fullmatch(name) or (
-                not word.text[-1:].known and (verb.endswith(".py") or verb in ("-m", "-u"))
-            ):
+            elif _PYTHON.fullmatch(name) or (not word.text[-1:].known and rest and is_for_python(rest[0])):
                 self._python(command, first)
             elif name in ("bash", "sh", "zsh", "dash"):
                 self._shell(command, first)

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .options import Grammar, Options, read_options
 from .shell.state import State
@@ -36,6 +36,7 @@ _PROJECT = _Wrapper(Grammar("environment|e= manifest-path= frozen locked"), ("ru
 _WRAPPERS = {
     **dict.fromkeys(("exec", "nohup", "setsid", "unbuffer"), _Wrapper(Grammar(""))),
     **dict.fromkeys(("singularity", "apptainer"), _CONTAINER),
+    **dict.fromkeys(("singularity_wrapper", "apptainer_wrapper"), replace(_CONTAINER, operands=0)),
     **dict.fromkeys(("conda", "mamba", "micromamba"), _CONDA),
     **dict.fromkeys(("poetry", "pipenv", "pdm", "pixi", "hatch", "rye"), _PROJECT),
     "env": _Wrapper(Grammar("unset|u= chdir|C= ignore-environment|i"), folder_options=("chdir",)),

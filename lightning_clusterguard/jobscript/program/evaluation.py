@@ -2,6 +2,7 @@
 
 import ast
 import operator
+import re
 from collections import defaultdict
 from collections.abc import Callable
 
@@ -27,7 +28,7 @@ from .values import (
 )
 
 _OPERATORS: dict[type, Callable[..., object]] = {
-    ast.Add: lambda a, b: int.__add__(a, b),
+    ast.Add: lambda a, b: a + b if isinstance(a, int) else Missing.UNKNOWN,
     ast.Sub: operator.sub,
     ast.Mult: lambda a, b: a * b if isinstance(a, int) and isinstance(b, int) and abs(a) < 2**63 else Missing.UNKNOWN,
     ast.FloorDiv: operator.floordiv,
@@ -45,6 +46,7 @@ _OPERATORS: dict[type, Callable[..., object]] = {
     ast.NotIn: lambda a, b: a not in b,
 }
 _FUNCTIONS: dict[str, Callable[..., object]] = {f.__name__: f for f in (int, str, len, min, max, list, range, bool)}
+_SETS = re.compile("_?(setattr|update|merge|override|overwrite|apply|patch|adjust|modify)")
 _CHANGES_ITS_OBJECT = ("update", "pop", "setdefault", "clear", "merge_with", "append", "extend", "remove", "insert")
 
 
@@ -57,7 +59,7 @@ class Evaluator:
         self._stores: dict[str, list[Site]] = defaultdict(list)
         """Each assignment to an attribute or a key, by its name. The object is not tracked."""
         self._changed: set[str] = set()
-        """Variables whose content changes in a way that is not followed. `*` stands for all."""
+        """Variables whose content changes in a way that is not followed."""
         for site in project.reached:
             self._note_change(site)
 
@@ -70,11 +72,28 @@ class Evaluator:
             case ast.Subscript(slice=ast.Constant(value=str(key)), ctx=ast.Store() | ast.Del()):
                 self._stores[key].append(site)
             case ast.Subscript(value=target, ctx=ast.Store() | ast.Del()):
-                self._changed.add(_root_name(target))
+                self._change(site.module, target)
             case ast.Call(func=ast.Attribute(attr=method, value=target), args=args) if method in _CHANGES_ITS_OBJECT:
-                self._changed.add(_root_name(args[0] if args and _root_name(target) == "OmegaConf" else target))
-            case ast.Call(func=ast.Name(id="setattr"), args=[target, *_]) if _root_name(target) != "self":
-                self._changed.add("*")
+                self._change(
+                    site.module, args[0] if args and site.module.dotted(target).endswith("OmegaConf") else target
+                )
+            case ast.Expr(value=ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name), args=args)) if _SETS.match(
+                name
+            ):
+                for argument in args:
+                    self._change(site.module, argument)
+
+    def _change(self, module: Module, target: ast.AST, depth: int = 3) -> None:
+        """A change to a parameter is one to whatever the callers pass."""
+        root = _root(target)
+        if not isinstance(root, ast.Name) or root.id == "self":
+            return
+        self._changed.add(root.id)
+        for parameter in (bound for bound in module.bound(root) if isinstance(bound, ast.arg) and depth):
+            for mention in self.project.callers.get(module.scopes[parameter], [])[:8]:
+                call = mention.module.parents[mention.node]
+                for argument in [*call.args, *(k.value for k in call.keywords)] if isinstance(call, ast.Call) else ():
+                    self._change(mention.module, argument, depth - 1)
 
     def stored(self, values: Values, key: str) -> Values:
         """`values`, and whatever the program assigns to such a key."""
@@ -88,6 +107,8 @@ class Evaluator:
                 in_body = node in parent.body if isinstance(parent, ast.If) else node is parent.body
                 if self.truth(module, parent.test) is (not in_body):
                     return False
+            if isinstance(parent, ast.FunctionDef) and parent.name == self.project.entry_function:
+                break
             if isinstance(parent, ast.FunctionDef) and callers and (mentions := self.project.callers.get(parent)):
                 return any(self.may_run(mention, callers=callers - 1) for mention in mentions[:8]) or len(mentions) > 8
             node = parent
@@ -162,11 +183,11 @@ class Evaluator:
 
     def _name(self, module: Module, node: ast.Name) -> Values:
         if node.id == "__name__":
-            return known("__main__" if module is self.project.entry else "imported")
+            return known("__main__" if module is self.project.entry and not self.project.entry_function else "imported")
         sites: list[Site | None] = [Site(module, bound) for bound in module.bound(node)]
         sites = sites or [self.project.definition(module, node)]
         values = union(self._bound(site) for site in sites if site and self.may_run(site))
-        changes = self._changed & {node.id, "*"} and any(isinstance(v.data, (Table, tuple)) for v in values)
+        changes = node.id in self._changed and any(isinstance(v.data, (Table, tuple)) for v in values)
         return UNKNOWN if changes else values
 
     def _bound(self, site: Site) -> Values:
@@ -255,8 +276,8 @@ class Evaluator:
         return compute(_FUNCTIONS[path], *arguments) if path in _FUNCTIONS and not call.keywords else UNKNOWN
 
 
-def _root_name(node: ast.AST) -> str:
+def _root(node: ast.AST) -> ast.AST:
     """`args` in `args.trainer["devices"]` and in `vars(args)`."""
     while isinstance(node, (ast.Attribute, ast.Subscript)) or (isinstance(node, ast.Call) and node.args):
         node = node.args[0] if isinstance(node, ast.Call) else node.value
-    return node.id if isinstance(node, ast.Name) else ""
+    return node

@@ -1,9 +1,11 @@
 """Composes a Hydra configuration: defaults lists, `@package`, overrides and plain interpolations."""
 
+import glob
 import os
 import posixpath
 import re
 from dataclasses import dataclass
+from functools import cache
 
 from ..text import Text
 from .invocation import Invocation
@@ -13,6 +15,7 @@ from .yaml_values import read_word
 _OVERRIDE = re.compile(r"(?P<prefix>~|\+{0,2})(?P<key>[\w./@-]+)(=|$)")
 _PACKAGE = re.compile(r"\A(?:\s*#.*\n)*?\s*#\s*@package\s+(\S+)")
 _INTERPOLATION = re.compile(r"\$\{(?:oc\.decode:\$\{(?P<decoded>oc\.env:[^{}]+)\}|(?P<plain>[^{}]+))\}")
+_NO_SUCH_FILE = "?"
 _MOST_FILES = 200
 _MOST_HOPS = 8
 
@@ -140,20 +143,26 @@ class _Composer:
         choices = self._chosen.get(key, entry.choices) if entry.group else entry.choices
         if key.split("/")[0] == "hydra":
             return []
-        if choices is None:
-            raise _NotFollowedError(f"the choice for `{key}` is not known")
         parts = []
-        for choice in choices:
+        for choice in (_NO_SUCH_FILE,) if choices is None else choices:
             relative = posixpath.join(entry.group, choice)
             name = posixpath.normpath(posixpath.join("/", here, relative)).lstrip("/")
-            if not self._invocation.files.locate(self._path(name)):
-                if entry.optional:
-                    continue
-                raise _NotFollowedError(f"`{name}.yaml` was not found")
             below = posixpath.dirname(relative).replace("/", ".") if entry.package is None else entry.package
             package = f"{parent}.{below.replace('_here_', '')}".rpartition("_global_")[2]
-            parts += self._expand(name, package, [], placed=entry.package is not None)
+            if self._invocation.files.locate(self._path(name)):
+                parts += self._expand(name, package, [], placed=entry.package is not None)
+            elif choices is None or not entry.optional:
+                reason = f"the choice for `{key}` is not known" if choices is None else f"`{name}.yaml` was not found"
+                if not self._stays_in_its_package(posixpath.dirname(name)):
+                    raise _NotFollowedError(reason)
+                parts.append(_placed(Table(open=True), package))
         return parts
+
+    def _stays_in_its_package(self, group: str) -> bool:
+        """Whether, going by the group's other files, an unread one sets nothing outside the group's own key."""
+        paths = glob.glob(os.path.join(glob.escape(self._folder), glob.escape(group), "*.yaml"))[:_MOST_FILES]
+        texts = (self._invocation.files.sources.read(path).text.chars for path in paths)
+        return bool(group and paths) and not any("_global_" in text for text in texts)
 
 
 def _placed(content: Table, package: str) -> Table:
@@ -188,8 +197,9 @@ def _entries(defaults: Values) -> list[_Entry]:
 class _Resolver:
     def __init__(self, config: Table, invocation: Invocation) -> None:
         self._config, self._invocation = config, invocation
+        self.table = cache(self._table)
 
-    def table(self, table: Table, depth: int) -> Table:
+    def _table(self, table: Table, depth: int) -> Table:
         return Table({key: self._values(values, depth, 0) for key, values in table.entries.items()}, table.open)
 
     def _values(self, values: Values, depth: int, hops: int) -> Values:

@@ -2,7 +2,7 @@
 
 from ..text import Text
 from .invocation import Invocation
-from .values import UNKNOWN, Table, Values, known, nested, only
+from .values import UNKNOWN, Table, nested, only
 from .yaml_values import read_word
 
 SUBCOMMANDS = ("fit", "validate", "test", "predict")
@@ -21,7 +21,7 @@ def trainer_arguments(invocation: Invocation, defaults: Table) -> Table:
         if value is None or not name.chars.startswith("-"):
             continue
         if name.chars in ("--config", "-c"):
-            config = _interpolations_unknown(invocation.read_config(invocation.state.path_of(value)))
+            config = invocation.read_config(invocation.state.path_of(value))
             section = config.table(subcommand(invocation)) if subcommand(invocation) in config.entries else config
             arguments = arguments.merged(_trainer_section(section))
         elif name.chars == "--trainer":
@@ -38,7 +38,7 @@ def trainer_arguments(invocation: Invocation, defaults: Table) -> Table:
 
 def _trainer_section(config: Table) -> Table:
     dotted = {key.partition(".")[2]: values for key, values in config.entries.items() if key.startswith("trainer.")}
-    return config.table("trainer").merged(Table(dotted))
+    return _interpolations_unknown(config.table("trainer").merged(Table(dotted)))
 
 
 def _file_or_literal(value: Text, invocation: Invocation) -> Table:
@@ -48,11 +48,8 @@ def _file_or_literal(value: Text, invocation: Invocation) -> Table:
     return _interpolations_unknown(invocation.read_config(invocation.state.path_of(value)))
 
 
-def _interpolations_unknown(table: Table, depth: int = 3) -> Table:
-    def cleared(values: Values) -> Values:
-        data = only(values)
-        if isinstance(data, Table) and depth:
-            return known(_interpolations_unknown(data, depth - 1))
-        return UNKNOWN if isinstance(data, str) and "${" in data else values
-
-    return Table({key: cleared(values) for key, values in table.entries.items()}, table.open)
+def _interpolations_unknown(table: Table) -> Table:
+    interpolated = (
+        key for key, values in table.entries.items() if isinstance(text := only(values), str) and "${" in text
+    )
+    return Table(table.entries | dict.fromkeys(interpolated, UNKNOWN), table.open)

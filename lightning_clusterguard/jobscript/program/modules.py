@@ -1,6 +1,7 @@
 """The Python files of a program: their names, and which of their functions the program reaches."""
 
 import ast
+import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,11 +9,16 @@ from dataclasses import dataclass
 
 from ..files import Files
 from ..sources import Source, UnreadableError
-from .locating import locate_module
+from .locating import Entry, locate_module
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef, ast.Module)
-_MOST_MODULES = 40
+_MOST_MODULES = 80
+# Parsing is most of a check's time, and most of a project is models and data.
+_SMALL_FILE = 3000
+_MAY_MATTER = re.compile(
+    r"(Trainer|Fabric|CLI)\(|import .*CLI|add_argument|set_defaults|setattr\((?!self)|(?i:devices|nodes|gpus)\W*=[^=]"
+)
 
 
 class Module:
@@ -100,11 +106,10 @@ class Site:
 
 
 class Project:
-    def __init__(self, entry: Source, roots: list[str], files: Files) -> None:
-        """`roots` are the folders in which imports are looked for."""
-        self._roots, self._files = roots, files
+    def __init__(self, entry: Entry, files: Files) -> None:
+        self._roots, self._files, self.entry_function = entry.roots, files, entry.function
         self._modules: dict[str, Module | None] = {}
-        self.entry = self._modules[entry.path] = Module(entry)
+        self.entry = self._modules[entry.source.path] = Module(entry.source)
         self.callers: dict[ast.AST, list[Site]] = defaultdict(list)
         """Each mention of a function or class. One that is not a call may pass anything."""
         self.reached: list[Site] = []
@@ -141,13 +146,18 @@ class Project:
         path = locate_module(name, importer.source.path, self._roots, self._files)
         if path and path not in self._modules and len(self._modules) < _MOST_MODULES:
             try:
-                self._modules[path] = Module(self._files.sources.read(path))
+                source = self._files.sources.read(path)
+                worth_parsing = len(source.text.chars) < _SMALL_FILE or _MAY_MATTER.search(source.text.chars)
+                self._modules[path] = Module(source) if worth_parsing else None
             except UnreadableError:
                 self._modules[path] = None
         return self._modules.get(path or "")
 
     def _reach(self) -> None:
         pending, seen = [Site(self.entry, self.entry.tree)], set()
+        pending += [
+            Site(self.entry, node) for node in self.entry.bindings.get((self.entry.tree, self.entry_function), [])
+        ]
         methods: list[Site] = []
         attributes = {"__init__", "__call__"}
         while pending:

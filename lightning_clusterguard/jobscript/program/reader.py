@@ -31,11 +31,11 @@ def read_program(run: Run, files: Files, gpus: int | None) -> Program:
     program = Program(gaps=invocation.gaps)
     sources: list[Source] = []
     try:
-        entry, roots = locate_entry(run, files)
-        sources = with_imports(entry, roots, files)
+        entry = locate_entry(run, files)
+        sources = with_imports(entry, files)
         program.readable = True
-        if imports_lightning(sources) or "hydra" in entry.text.chars:
-            program.trainers = find_trainers(Evaluator(Project(entry, roots, files), invocation))
+        if imports_lightning(sources) or "hydra" in entry.source.text.chars:
+            program.trainers = find_trainers(Evaluator(Project(entry, files), invocation))
     except UnreadableError as error:
         program.readable = False
         program.gaps.append(f"`{shown(run.program.chars)}` was not read: {error}")

@@ -64,15 +64,22 @@ class Table:
         data = only(values)
         return data if isinstance(data, Table) else Table(open=data is not None and values != ABSENT)
 
-    def merged(self, over: "Table") -> "Table":
+    def merged(self, over: "Table", done: "dict[tuple[Table, Table], Table] | None" = None) -> "Table":
         """`over` wins, key by key and at every depth."""
+        done = {} if done is None else done  # YAML aliases put one table in many places.
+        if (self, over) in done:
+            return done[self, over]
         entries = {} if over.open else dict(self.entries)
         for key, values in over.entries.items():
             below, above = only(self.get(key)), only(values)
             if isinstance(above, Table) and (isinstance(below, Table) or below is Missing.UNKNOWN):
-                values = known((below if isinstance(below, Table) else Table(open=True)).merged(above))
+                values = known((below if isinstance(below, Table) else _ANYTHING).merged(above, done))
             entries[key] = values
-        return Table(entries, self.open or over.open)
+        done[self, over] = Table(entries, self.open or over.open)
+        return done[self, over]
+
+
+_ANYTHING = Table(open=True)
 
 
 def known(data: object) -> Values:
@@ -93,7 +100,9 @@ def only(values: Values) -> object:
 def union(alternatives: Iterable[Values]) -> Values:
     distinct: list[Value] = []
     for value in (value for values in alternatives for value in values):
-        if not any(type(value.data) is type(seen.data) and value.data == seen.data for seen in distinct):
+        if isinstance(value.data, tuple) or not any(
+            type(value.data) is type(seen.data) and value.data == seen.data for seen in distinct
+        ):
             distinct.append(value)
     return tuple(distinct) if 0 < len(distinct) <= _MOST_ALTERNATIVES else UNKNOWN
 

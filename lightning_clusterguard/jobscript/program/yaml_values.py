@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from ..limits import MAX_NESTING
+from ..limits import MAX_NESTING, TOO_DEEP
 from ..sources import Source, UnreadableError
 from ..text import Text
 from .values import UNKNOWN, Table, Value, Values, known, only
@@ -47,7 +47,7 @@ def _parse(text: Text) -> Values:
     except (yaml.YAMLError, ValueError):
         raise UnreadableError("it is not valid YAML in UTF-8") from None
     except RecursionError:
-        raise UnreadableError(f"it is nested deeper than the limit of {MAX_NESTING} levels") from None
+        raise UnreadableError(TOO_DEEP) from None
 
 
 class _Converter:

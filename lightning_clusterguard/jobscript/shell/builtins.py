@@ -34,7 +34,9 @@ def declare(node: Node, expander: Expander, state: State) -> list[str]:
         if child.type == "variable_assignment":
             name, value = assigned_value(child, expander, state)
             followed = not set("iAn") & set(flags) or ("i" in flags and join(value).integer is not None)
-            state.variables[name] = value if followed else (hole(),)
+            # The parser sometimes ends the value early, and takes its rest for another word.
+            whole = not child.next_sibling or child.next_sibling.start_byte > child.end_byte
+            state.variables[name] = value if followed and whole else (hole(),)
             names.append(name)
             continue
         for word in expander.words([child]):

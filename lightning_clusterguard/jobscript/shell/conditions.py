@@ -39,6 +39,8 @@ def test_node(node: Node, expander: Expander) -> Status:
         if sign in ("&&", "-a", "||", "-o"):
             return combine(test_node(parts[0], expander), test_node(parts[2], expander), both=sign in ("&&", "-a"))
     operands = parts if node.type in ("unary_expression", "binary_expression") else [node]
+    if operands[0].type == "unary_expression":  # The parser reads `! a = b` as `(! a) = b`.
+        operands = [*operands[0].children, *operands[1:]]
     if any(operand.type.endswith("_expression") for operand in operands):
         return Status.UNDECIDED
     # The parser leaves an expansion on the right of `==` unread, as a pattern.

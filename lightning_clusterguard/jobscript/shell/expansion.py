@@ -9,16 +9,18 @@ from typing import NamedTuple
 from tree_sitter import Node
 
 from ..limits import MAX_EXPANSION, Budget, LimitError
-from ..text import ANY_WORDS, EMPTY, SPOOL, UNKNOWN, Text, Word, computed, hole, join
+from ..text import ANY_WORDS, EMPTY, NOWHERE, SPOOL, UNKNOWN, Text, Word, computed, hole, join
 from . import arithmetic
 from .state import State, Value
 from .syntax import descendants, text_of
 
 _EXPANSIONS = ("simple_expansion", "expansion", "command_substitution", "arithmetic_expansion")
-_ESCAPE = re.compile(r"\\(.)", re.S)
-_QUOTED_ESCAPE = re.compile(r'\\([$`"\\\n])')
-_HEREDOC_ESCAPE = re.compile(r"\\([$`\\\n])")
+_PARAMETER = r"|\$(?P<name>[A-Za-z_]\w*|[0-9])"
+_UNQUOTED = re.compile(r"\\(?P<escaped>.)" + _PARAMETER, re.S | re.A)
+_QUOTED = re.compile(r'\\(?P<escaped>[$`"\\\n])' + _PARAMETER, re.A)
+_HEREDOC = re.compile(r"\\(?P<escaped>[$`\\\n])" + _PARAMETER, re.A)
 _SET_BY_BASH = re.compile(r"\W|RANDOM|SECONDS|USER|UID|HOSTNAME|PATH|PPID|OPTARG|OPTIND")
+_DEFAULT_SIGNS = (":-", "-", ":=", "=", ":+", "+")
 _LONGEST_TRIMMED = 1000
 
 
@@ -60,7 +62,7 @@ class Expander:
             return EMPTY
         if re.search(r"""['"\\]""", self.source(parts["heredoc_start"]).chars):
             return self.source(body)
-        return self._joined(self._interpolated(body, body.start_byte, body.end_byte, _HEREDOC_ESCAPE))
+        return self._joined(self._interpolated(body, body.start_byte, body.end_byte, _HEREDOC))
 
     def calculate(self, node: Node) -> Text:
         """The value of an arithmetic expression. Any variable that it assigns is no longer known."""
@@ -91,7 +93,11 @@ class Expander:
             if node.type in ("variable_name", "word") and self.source(node).chars.isidentifier():
                 text = self._state.get(self.source(node).chars)
             else:
-                text = self.text(node) if node.type in (*_EXPANSIONS, "number", "string") else None
+                text = (
+                    self.text(node)
+                    if node.type in (*_EXPANSIONS, "number", "string", "variable_name", "word")
+                    else None
+                )
             return arithmetic.number(text.chars) if text and text.known else None
 
     def bounded(self, text: Text) -> Text:
@@ -118,7 +124,7 @@ class Expander:
         elif node.type == "string":
             if not node.named_children:
                 yield _Piece(EMPTY)
-            yield from self._interpolated(node, node.start_byte + 1, node.end_byte - 1, _QUOTED_ESCAPE)
+            yield from self._interpolated(node, node.start_byte + 1, node.end_byte - 1, _QUOTED)
         elif node.type == "raw_string" and not quoted:
             yield _Piece(source[1:-1])
         elif node.type == "ansi_c_string":
@@ -126,27 +132,43 @@ class Expander:
         elif node.type in _EXPANSIONS:
             # Inside quotes, the parser counts white space before an expansion as part of it.
             if quoted and (gap := len(source.chars) - len(source.chars.lstrip(" \t\n\\"))):
-                yield _Piece(_unescape(source[:gap], _QUOTED_ESCAPE))
+                yield from self._literal(source[:gap], _QUOTED)
             with self._budget.nested():
-                value = self._expand(node)
-            for index, element in enumerate(value):
-                yield _Piece(element, splits=not quoted, starts_word=index > 0)
+                pieces = self._with_default(node) if _has_default(node) else _elements(self._expand(node))
+            if quoted:
+                pieces = [
+                    piece._replace(splits=False) for piece in pieces or [_Piece(EMPTY)] * ("@" not in source.chars)
+                ]
+            yield from pieces
         elif node.type in ("process_substitution", "brace_expression", "array"):
             yield _Piece(hole())
         elif source.chars == "~" or source.chars.startswith("~/"):
-            yield _Piece(self._variable("HOME")[0] + source[1:] if self._variable("HOME") else hole())
+            yield _Piece(join(self._variable("HOME")))
+            yield from self._literal(source[1:], _UNQUOTED)
         else:
-            yield _Piece(_unescape(source, _ESCAPE))
+            yield from self._literal(source, _UNQUOTED)
 
-    def _interpolated(self, node: Node, start: int, end: int, escape: re.Pattern[str]) -> Iterator[_Piece]:
+    def _interpolated(self, node: Node, start: int, end: int, special: re.Pattern[str]) -> Iterator[_Piece]:
         for child in node.children:
             if child.type in _EXPANSIONS:
                 if start < child.start_byte:
-                    yield _Piece(_unescape(self._script[start : child.start_byte], escape))
+                    yield from self._literal(self._script[start : child.start_byte], special)
                 yield from self._pieces(child, quoted=True)
                 start = child.end_byte
         if start < end:
-            yield _Piece(_unescape(self._script[start:end], escape))
+            yield from self._literal(self._script[start:end], special)
+
+    def _literal(self, text: Text, special: re.Pattern[str]) -> Iterator[_Piece]:
+        """Text with only backslashes and `$NAME` in it."""
+        start = 0
+        for match in special.finditer(text.chars):
+            if start < match.start():
+                yield _Piece(text[start : match.start()])
+            if match["name"]:
+                yield _Piece(join(self._variable(match["name"])[:1]), splits=special is _UNQUOTED)
+            start = match.end() if match["name"] or match["escaped"] == "\n" else match.start("escaped")
+        if start < len(text.chars):
+            yield _Piece(text[start:])
 
     def _expand(self, node: Node) -> Value:
         if node.type == "arithmetic_expansion":
@@ -205,20 +227,27 @@ class Expander:
             return hole(*value)
         return computed(len(value) if re.search("[@*]", self.source(node).chars) else len(join(value).chars))
 
+    def _with_default(self, node: Node) -> list[_Piece]:
+        """`${name:-word}` and its kin. Quotes inside `word` hold."""
+        subject, operator, *operands = node.children[1:-1]
+        name, sign, value = self.source(subject).chars, operator.type, self._reference(subject)
+        present = self._is_present(name, value, empty_counts=":" not in sign)
+        if present is None:
+            return _elements((hole(*value),))
+        if present != ("+" in sign):
+            return _elements(value if present else (EMPTY,))
+        pieces = self._limited(piece for operand in operands for piece in self._pieces(operand))
+        text = self._joined(iter(pieces))
+        if "+" not in sign and not join(value).known:
+            self._state.defaults |= {} if text.start == NOWHERE else {text.start: name}
+        if "=" in sign:
+            self._state.variables[name] = (text,)
+        if any(descendants(operand, "string", "raw_string") for operand in operands):
+            return pieces
+        return _elements((text,))
+
     def _operation(self, subject: Node, sign: str, operands: Sequence[Node]) -> Value:
         name, value = self.source(subject).chars, self._reference(subject)
-        if sign in (":-", "-", ":=", "=", ":+", "+"):
-            present = self._is_present(name, value, empty_counts=":" not in sign)
-            if present is None:
-                return (hole(*value),)
-            if present != ("+" in sign):
-                return value if present else (EMPTY,)
-            operand = self._joined(piece for node in operands for piece in self._pieces(node))
-            if "+" not in sign and not join(value).known:
-                self._state.defaults[operand.start] = name
-            if "=" in sign:
-                self._state.variables[name] = (operand,)
-            return (operand,)
         if sign in (":?", "?"):
             return value
         text = join(value, " ")
@@ -246,6 +275,15 @@ class Expander:
         return bool(text.chars or (value and empty_counts)) if text.known else None
 
 
+def _elements(value: Value) -> list[_Piece]:
+    return [_Piece(element, splits=True, starts_word=index > 0) for index, element in enumerate(value)]
+
+
+def _has_default(node: Node) -> bool:
+    parts = node.children
+    return node.type == "expansion" and len(parts) > 3 and parts[1].is_named and parts[2].type in _DEFAULT_SIGNS
+
+
 def assigned_names(node: Node, script: Text) -> list[str]:
     """Each variable that the code under `node` may assign."""
     names = [
@@ -265,14 +303,6 @@ def _trim(text: Text, sign: str, pattern: str) -> Text:
         if fnmatchcase(removed.chars, pattern):
             return kept
     return text
-
-
-def _unescape(text: Text, escape: re.Pattern[str]) -> Text:
-    parts, start = [], 0
-    for match in escape.finditer(text.chars):
-        parts.append(text[start : match.start()])
-        start = match.end() if match[1] == "\n" else match.start(1)
-    return join([*parts, text[start:]])
 
 
 def _fields(pieces: Sequence[_Piece]) -> Iterator[Text]:

@@ -82,6 +82,7 @@ class Shell:
                 name, value = assigned_value(node, self._expander(state), state)
                 state.variables[name] = value
                 state.exported.update([name] if state.exports_all else [])
+                return Status.USUALLY if descendants(node, "command_substitution") else Status.YES
             case "declaration_command" | "unset_command":
                 declare(node, self._expander(state), state)
             case "test_command":

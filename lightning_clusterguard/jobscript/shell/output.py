@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from ..text import PER_TASK, SPOOL, Text, computed, hole, join
+from ..text import SPOOL, Text, computed, hole, join
 from . import arithmetic
 from .state import State
 
@@ -35,4 +35,4 @@ def output_of(words: Sequence[Text], stdin: Text | None, state: State) -> Text:
             first, last = [1, *(number or 0 for number in numbers)][-2:]
             if last - first < _LONGEST_SEQUENCE:
                 return computed(" ".join(map(str, range(first, last + 1))))
-    return computed(PER_TASK) if any(PER_TASK in word.chars for word in words) else hole()
+    return hole(*words)

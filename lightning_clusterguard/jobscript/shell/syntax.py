@@ -9,12 +9,20 @@ from tree_sitter import Node
 from ..text import Text
 
 _PARSER = tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language()))
-_NOT_PLAIN_ASCII = re.compile("[^\t\n -~]")
+# What the parser gets in place of text that it would misread. The length stays, so its offsets index the script.
+_MASKS = (
+    (re.compile("[^\t\n -~]"), "_"),  # It counts bytes.
+    (re.compile(r"\$(?=\w)"), "_"),  # It cuts `$A/$B.py` after the second `$`, so `$NAME` is expanded from the text.
+    (re.compile(r"^([ \t]*)--(?=\w)", re.M), r"\1.."),  # It takes `--name=1` for an assignment.
+    (re.compile(r"(?<!\\\n)^\\$", re.M), " "),  # It joins a lone backslash to the line above.
+)
 
 
 def parse(script: Text) -> Node:
-    # With one byte for each character, a node's byte offsets index `script`.
-    return _PARSER.parse(_NOT_PLAIN_ASCII.sub("_", script.chars).encode() + b"\n").root_node
+    chars = script.chars
+    for pattern, mask in _MASKS:
+        chars = pattern.sub(mask, chars)
+    return _PARSER.parse(chars.encode() + b"\n").root_node
 
 
 def text_of(node: Node, script: Text) -> Text:

@@ -1,0 +1,198 @@
+"""Finding the Trainer's arguments. The job starts 2 nodes x 4 tasks throughout."""
+
+import pytest
+from hydra import compose, initialize_config_dir
+
+from tests.jobscript.conftest import program, verdict
+
+JOB = "#SBATCH --nodes=2 --ntasks-per-node=4 --gpus-per-node=4\nsrun "
+FITS, TWO_DEVICES, ONE_NODE = "2 nodes x 4 tasks = 8 ranks", "CG101", "CG102"
+NO_DEVICES = "not checked: `devices`"
+PARSER = """
+import argparse
+parser = argparse.ArgumentParser()
+parser.add_argument("-g", "--gpus-per-node", type=int, default=2)
+parser.add_argument("--nodes", dest="n", type=int, default=2)
+parser.add_argument("--ids", type=int, nargs="+")
+parser.add_argument("--debug", action="store_true")
+args = parser.parse_args()
+"""
+FROM_ARGS = "Trainer(devices=args.gpus_per_node, num_nodes=args.n)"
+
+
+@pytest.mark.parametrize(
+    ("before", "trainer", "arguments", "expected"),
+    [
+        ("N = 2", "Trainer(devices=N * 2, num_nodes=N)", "", FITS),
+        ("", "Trainer(devices=[0, 1], num_nodes=2)", "", TWO_DEVICES),
+        ("", 'Trainer(devices="0,1,2,3", num_nodes=2)', "", FITS),
+        ("", "Trainer(devices=-1, num_nodes=2)", "", FITS),
+        ("", "Trainer(devices=list(range(2)), num_nodes=2)", "", TWO_DEVICES),
+        ("", 'Trainer(accelerator="cpu", num_nodes=2, strategy="ddp")', "", "CG101"),
+        ("", 'Trainer(devices=torch.cuda.device_count(), num_nodes=int(os.environ["SLURM_NNODES"]))', "", FITS),
+        ("", 'Trainer(devices=4, num_nodes=int(os.getenv("SLURM_JOB_NUM_NODES", 1)))', "", FITS),
+        ("", 'Trainer(devices=int(os.environ.get("GPUS", 1)), num_nodes=2)', "", NO_DEVICES),
+        ("options = dict(devices=2, num_nodes=2)", "Trainer(**options)", "", TWO_DEVICES),
+        ('options = {"devices": 2, "num_nodes": 2}\noptions["devices"] = 4', "Trainer(**options)", "", NO_DEVICES),
+        ('options = {"devices": 2}\noptions.update(load())', "Trainer(**options)", "", NO_DEVICES),
+        ("def mix(a, b):\n  for k in b: a[k] = b[k]\nkw = {'devices': 2}\nmix(kw, x)", "Trainer(**kw)", "", NO_DEVICES),
+        ("n = 2\nif big(): n = 4", "Trainer(devices=n, num_nodes=2)", "", NO_DEVICES),
+        ("n = 2\nif big(): n = 3", "Trainer(devices=n, num_nodes=2)", "", TWO_DEVICES),
+        ("n = 2\nn *= 2", "Trainer(devices=n, num_nodes=2)", "", NO_DEVICES),
+        ("n = 2\ndef grow():\n  global n\n  n = 4\ngrow()", "Trainer(devices=n, num_nodes=2)", "", NO_DEVICES),
+        ("def make(n, nodes=1):\n  return Trainer(devices=n, num_nodes=nodes)", "make(4)", "", ONE_NODE),
+        ("def unused():\n  Trainer(devices=4, num_nodes=2).fit()", "Trainer(devices=4)", "", ONE_NODE),
+        ("Trainer(devices=1).test(model)", "Trainer(devices=4)", "", ONE_NODE),
+        ("from lightning.pytorch.strategies import DDPStrategy", "Trainer(strategy=DDPStrategy())", "", ONE_NODE),
+        ("from settings import GPUS", "Trainer(devices=GPUS, num_nodes=2)", "", TWO_DEVICES),
+        ("", "Trainer(**parse())", "devices=2 num_nodes=2", TWO_DEVICES),
+        ("", "Trainer(gpus=2)", "", NO_DEVICES),
+        (PARSER, FROM_ARGS, "", TWO_DEVICES),
+        (PARSER, FROM_ARGS, "--gpus-per-node=$SLURM_GPUS_PER_NODE --lr $LR", FITS),
+        (PARSER, FROM_ARGS, "-g 2 -g4", FITS),
+        (PARSER, FROM_ARGS, "--gpus 4 --nodes 1", ONE_NODE),
+        (PARSER, FROM_ARGS, '"$@"', NO_DEVICES),
+        (PARSER, FROM_ARGS, '-g 2 --nodes 2 "$@"', TWO_DEVICES),
+        (PARSER, "Trainer(devices=args.ids, num_nodes=2)", "--ids 0 1 2 3 --debug", FITS),
+        (PARSER, "Trainer(devices=2 if args.debug else 4, num_nodes=2)", "--debug", TWO_DEVICES),
+        (PARSER + "args.gpus_per_node = count()", FROM_ARGS, "", NO_DEVICES),
+        (PARSER + "for k, v in load(): setattr(args, k, v)", FROM_ARGS, "", NO_DEVICES),
+        (PARSER + "vars(args).update(load())", FROM_ARGS, "", NO_DEVICES),
+        (PARSER + "parser.set_defaults(**load())", FROM_ARGS, "", NO_DEVICES),
+        (PARSER + "parser.set_defaults(gpus_per_node=4)", FROM_ARGS, "", FITS),
+        ('del os.environ["SLURM_NTASKS"]', "Trainer(devices=2)", "", "not checked: the program changes"),
+        ('os.environ["SLURM_JOB_NAME"] = "bash"', "Trainer(devices=2)", "", "not checked: the program changes"),
+        ("import opt_out", "Trainer(devices=2)", "", "not checked: the program chooses"),
+        ("", "Trainer(devices=2, plugins=[LightningEnvironment()])", "", "not checked: the program chooses"),
+    ],
+)
+def test_python(check_job, before, trainer, arguments, expected):
+    files = {"settings.py": "GPUS = 2\n", "opt_out.py": "SLURMEnvironment.detect = lambda: False\n"}
+    assert verdict(check_job(f"{JOB}python train.py {arguments}", program(trainer, before), files)).startswith(expected)
+
+
+@pytest.mark.parametrize("command", ["python -m tool", "python -m tool.cli", "run-tool"])
+def test_a_package_is_followed_from_its_entry(check_job, command):
+    files = {
+        "pyproject.toml": '[project.scripts]\nrun-tool = "tool.cli:main"\n',
+        "src/tool/__main__.py": "from .cli import main\nmain()\n",
+        "src/tool/cli.py": "from tool import loop\ndef main():\n  loop.run(4)\nif __name__ == '__main__':\n  main()\n",
+        "src/tool/loop.py": "import lightning as L\ndef run(devices):\n  L.Fabric(devices=devices).launch()\n",
+    }
+    assert verdict(check_job(JOB + command, files=files)) == ONE_NODE
+
+
+def test_lightnings_slurm_environment_needs_srun(check_job):
+    train = program("Trainer(devices=2, plugins=[SLURMEnvironment()])")
+    assert verdict(check_job("#SBATCH --ntasks-per-node=2\npython train.py", train)) == "CG109"
+
+
+CLI = "from lightning.pytorch.cli import LightningCLI\nLightningCLI({})\n"
+CONFIGS = {
+    "base.yaml": "n: &n 2\ntrainer:\n  devices: *n\n  num_nodes: 2\n",
+    "four.yaml": "trainer: {devices: 4}\n",
+    "merged.yaml": "x: &x {devices: 2, num_nodes: 2}\ntrainer:\n  <<: *x\n  devices: 4\n",
+    "section.yaml": "fit:\n  trainer:\n    devices: 4\n",
+    "trainer.yaml": "devices: 4\nnum_nodes: 2\n",
+    "windows.yaml": b"\xef\xbb\xbftrainer:\r\n  devices: 4\r\n  num_nodes: 2\r\n",
+    "interpolated.yaml": "trainer:\n  devices: ${data.gpus}\n  num_nodes: 2\n",
+    "tabs.yaml": "trainer:\n\tdevices: 4\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("keywords", "arguments", "expected"),
+    [
+        ("", "fit", ONE_NODE),
+        ('trainer_defaults={"num_nodes": 2}', "fit", FITS),
+        ('parser_kwargs={"default_config_files": ["x.yaml"]}', "fit", NO_DEVICES),
+        ("", "fit --trainer.devices 4 --trainer.num_nodes=$SLURM_NNODES", FITS),
+        ("", "fit --trainer.devices=[0,1] --trainer.num_nodes=2", TWO_DEVICES),
+        ("", "fit --trainer.num_nodes=-1", FITS),
+        ("", "fit -c base.yaml", TWO_DEVICES),
+        ("", "fit -c base.yaml --config=four.yaml", FITS),
+        ("", "fit --trainer.devices=4 --config base.yaml", TWO_DEVICES),
+        ("", "fit --config base.yaml --trainer.devices=4", FITS),
+        ("", 'fit --config base.yaml "$@"', NO_DEVICES),
+        ("", "fit --config merged.yaml", FITS),
+        ("", "--config section.yaml fit", ONE_NODE),
+        ("", "fit --trainer trainer.yaml", FITS),
+        ("", "fit --config windows.yaml", FITS),
+        ("", "fit --config interpolated.yaml", NO_DEVICES),
+        ("", "fit --config base.yaml --config $EXPERIMENT", NO_DEVICES),
+        (
+            "",
+            "fit -c tabs.yaml",
+            f"{NO_DEVICES} and `num_nodes` could not be determined (`tabs.yaml` was not read: it is not valid",
+        ),
+    ],
+)
+def test_lightning_cli(check_job, keywords, arguments, expected):
+    assert verdict(check_job(f"{JOB}python train.py {arguments}", CLI.format(keywords), CONFIGS)).startswith(expected)
+
+
+@pytest.mark.parametrize("arguments", ["fit --trainer.devices=2", "++trainer.devices=2"])
+def test_flags_of_an_unread_program_count(check_job, arguments):
+    assert verdict(check_job(f"{JOB}installed-tool {arguments}")) == TWO_DEVICES
+
+
+HYDRA = """
+import hydra
+def train(cfg):
+    hydra.utils.instantiate(cfg.trainer, logger=False).fit(model)
+@hydra.main(version_base="1.3", config_path="conf", config_name="main")
+def main(cfg):
+    train(cfg)
+if __name__ == "__main__":
+    main()
+"""
+HYDRA_FILES = {
+    "conf/main.yaml": "defaults: [_self_, trainer: default, model: a, experiment: null, optional local: x]\ngpus: 3\n",
+    "conf/last.yaml": "defaults: [trainer: ddp]\ntrainer: {devices: 5}\n",
+    "conf/model/a.yaml": "devices: 9\n",
+    "conf/trainer/default.yaml": "_target_: lightning.pytorch.Trainer\ndevices: 1\nnum_nodes: 1\n",
+    "conf/trainer/ddp.yaml": "defaults: [default]\ndevices: 4\nstrategy: ddp\n",
+    "conf/trainer/linked.yaml": "defaults: [default]\ndevices: ${gpus}\n",
+    "conf/experiment/big.yaml": "# @package _global_\ndefaults:\n  - override /trainer: ddp\ntrainer: {num_nodes: 2}\n",
+    "conf/site/two.yaml": "# @package trainer\nnum_nodes: 6\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "overrides"),
+    [
+        ("main", ""),
+        ("last", ""),
+        ("main", "trainer=ddp"),
+        ("main", "trainer=ddp trainer.devices=2 ++trainer.num_nodes=3"),
+        ("main", "trainer=linked"),
+        ("main", "trainer=linked gpus=7"),
+        ("main", "experiment=big"),
+        ("main", "experiment=big trainer=linked"),
+        ("main", "+site=two"),
+    ],
+)
+def test_hydra_composes_as_hydra_does(check_job, tmp_path, name, overrides):
+    # No choice fits 9 nodes, so there is always a finding to carry the arguments.
+    script = f"#SBATCH -N9\nsrun python train.py -cn {name} {overrides}"
+    arguments = check_job(script, HYDRA, HYDRA_FILES).problems[0].trainer.arguments
+    with initialize_config_dir(str(tmp_path / "conf"), version_base="1.3"):
+        real = compose(name, overrides.split()).trainer
+    assert [value.data for key in ("devices", "num_nodes") for value in arguments.get(key)] == [
+        real.devices,
+        real.num_nodes,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "expected"),
+    [
+        ("experiment=big model=$MODEL", FITS),
+        ("experiment=$NAME", NO_DEVICES),
+        ("experiment=big trainer.devices=2,4", NO_DEVICES),
+        ("experiment=big ${@:1}", NO_DEVICES),
+        ("-m hydra/launcher=submitit_slurm", "not checked: the program starts"),
+    ],
+)
+def test_hydra_leaves_open_what_it_cannot_see(check_job, overrides, expected):
+    assert verdict(check_job(f"{JOB}python train.py {overrides}", HYDRA, HYDRA_FILES)).startswith(expected)

@@ -1,0 +1,93 @@
+"""The arguments that a script gives its program, against those that bash gives it."""
+
+import subprocess
+
+import pytest
+
+DECIDED = [
+    "python train.py a 'b c' \"d e\" f\\ g '' \"\" \\$x 'it'\"'\"'s' é",
+    'python train.py a \\\n  b\\\nc \\\n\t"d \\\n e"',
+    'A="x  y"; python train.py $A "$A" p$A"q" ${A}s "$A $A" " $A"',
+    'A=; python train.py $A "$A" ${A:-d} ${A-d} ${A:+e} "${UNSET:-a b}" ${UNSET:-a b} ${1:-4}',
+    ": ${N:=4}; python train.py $N ${N:-2} ${N:+--n=$N} ${#N}",
+    "G=a100:4; P=/a/b/c.yaml; python train.py ${G##*:} ${G%%:*} ${P#*/} ${P%.*} ${P##*/}",
+    "A=2 B=3; python train.py $((A * $B + ${A})) $[A+1] $(( (A + B) / 2 )) $((-7 / 2)) $((-7 % 2))",
+    "B=3; python train.py $((2 ** B)) $((010))",
+    "A=16; python train.py $((A < 8 ? A : 8)) $((1 + 2 * 3 - 4 - 1)) $((A > 1 && A < 4)) $(expr $A \\* 2)",
+    'A=(1 "2 3"); A+=(4); python train.py "${A[@]}" ${A[@]} "${A[*]}" ${#A[@]} "${A[1]}" $A ${A[-1]}',
+    'A=(\n  --x 1  # why\n  --y=2\n); E=(); python train.py "${A[@]}" "${E[@]}" last',
+    'C="python train.py"; C+=" --a 1"; C="$C --b"; $C c',
+    'C="python train.py \\\n  --a \'x y\'"; eval "$C"; bash -c "$C"',
+    'C="python train.py\n  --a"; $C',
+    "export A=1; B=2; bash -c 'python train.py $A $1 \"$@\"' name x 'y z'",
+    'A=1; export B=2; bash -c "python train.py $A \\$B \\"a b\\""',
+    "A=1 bash -c 'python train.py $A'; env B=2 sh -c 'python train.py $B'",
+    "A=1; bash <<END\npython train.py $A\nEND",
+    "C=$(cat <<END\npython train.py a\nEND\n); $C",
+    "read -r -d '' C <<'END'\npython train.py b\nEND\n$C",
+    "python train.py a > /dev/stdout b 2>&1",
+    "N=2; if [ $N -gt 1 ]; then S=ddp; elif true; then S=x; else S=auto; fi; python train.py $S",
+    'N=1; if [[ $N -gt 1 || "$N" == 2 ]]; then S=a; elif [ -z "$N" ]; then S=b; else S=c; fi; python train.py $S',
+    "N=1; [ $N = 1 ] && S=a || S=b; (( N > 1 )) && S=c; test $N -eq 1 || S=d; python train.py $S",
+    'N=1; if [ ! $N -eq 1 ]; then S=a; else S=b; fi; if ! [ -n "$N" ]; then S=c; fi; python train.py $S',
+    "M=big; case $M in small) N=1;; b*|huge) N=8;; *) N=2;; esac; python train.py $N",
+    "for s in 1 2; do python train.py $s; done; for s in $(seq 3 4); do python train.py $s; done",
+    'N=1; go() { local N=$1; shift; python train.py $N "$@"; }; go 2 a b; python train.py $N',
+    "N=1; (N=2); { N=$((N + 2)); }; true | N=9; python train.py $N",
+    "python train.py a; exit 0; python train.py b",
+    "set -- a b; set -a; N=3; sh -c 'python train.py $N'; python train.py $2 $#",
+    "declare -x N=2; readonly M=$(echo 3); unset Q; python train.py $N $M $Q `echo 4`",
+    'A=a B=b; python train.py $A/$B.py "$A"/$B/c $A/${B}/$A$B $((1+1))/$B',
+    "python train.py a\n\\\npython train.py b",
+    'E=; python train.py ${E:-"a b"} "${E:-}" ${E:-}',
+    "echo N=5 >/dev/null; source ./settings.sh; python train.py $N",
+]
+
+
+@pytest.mark.parametrize("script", DECIDED)
+def test_arguments_are_those_that_bash_passes(check_job, tmp_path, script):
+    report = check_job(script.replace("\n  ", "\n \t"), files={"settings.sh": "N=7\n"})
+    stand_in = tmp_path / "python"
+    stand_in.write_text("#!/bin/bash\nshift; printf '%s\\1' \"$@\"; printf '\\2'\n")
+    stand_in.chmod(0o755)
+    printed = subprocess.run(
+        ["bash", "job.sh"], env={"PATH": f"{tmp_path}:/usr/bin:/bin"}, capture_output=True, text=True
+    )
+    real = [line.split("\1")[:-1] for line in printed.stdout.split("\2")[:-1]]
+    assert real
+    assert [[word.chars for word in run.arguments] for run in report.trace.runs] == real
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [
+        "",
+        "N=$1",
+        "N=$(nvidia-smi -L | wc -l)",
+        "N=1; [ -f big ] && N=2",
+        'N=1; if [ "$MODE" = big ]; then N=2; fi',
+        "N=1; case $1 in big) N=2;; esac",
+        "N=1; while getopts n: o; do N=$OPTARG; done",
+        "N=1; for x in *.yaml; do ((N++)); done",
+        "N=1; for ((i = 0; i < 3; i++)); do N=$((N * 2)); done",
+        "N=1; let N=N+1",
+        "N=1; read N <count",
+        "N=1; grep -q big config && N=2",
+        "N=1; pick() { N=2; if [ -f a ]; then return; fi; N=3; }; pick",
+        "source /site/settings.sh; N=${GPUS:-1}",
+        "N=${SLURM_CPUS_ON_NODE:-1}",
+        "A=(1 2); N=${A[$SLURM_ARRAY_TASK_ID]}",
+        "A=12; N=${A/1/}",
+        "N=$((1 / 0))",
+    ],
+)
+def test_what_the_text_does_not_decide_is_unknown(check_job, setup):
+    (run,) = check_job(f"{setup}\npython train.py devices=$N").trace.runs
+    assert not run.arguments[0].text.known
+
+
+def test_nothing_in_a_script_or_program_is_run(check_job, tmp_path):
+    script = "#SBATCH -N1\ntouch a; X=$(touch b); eval 'touch c'; srun python train.py `touch d` --config c.yaml"
+    train = "open('e', 'w')\nfrom lightning.pytorch.cli import LightningCLI\nLightningCLI()"
+    check_job(script, train, {"c.yaml": "trainer: !!python/object/apply:os.system [touch f]"})
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["c.yaml", "job.sh", "train.py"]
