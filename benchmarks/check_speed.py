@@ -4,12 +4,15 @@ Usage: python benchmarks/check_speed.py
 Exits with 1 if a ratio misses its target. The commands take turns, so that a busy machine slows them alike.
 """
 
+import compileall
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+import lightning_clusterguard
 
 ROUNDS = 5
 JOB = """\
@@ -55,6 +58,8 @@ def seconds(command, folder):
 
 
 def main():
+    # pip compiles what it installs, Lightning included. An editable install has not had that yet.
+    compileall.compile_dir(Path(lightning_clusterguard.__file__).parent, quiet=1)
     with tempfile.TemporaryDirectory() as folder:
         jobs = write_jobs(Path(folder), 1000)
         check = [sys.executable, "-m", "lightning_clusterguard", "check"]

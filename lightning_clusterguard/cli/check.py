@@ -9,7 +9,6 @@ from .. import config
 from ..jobscript.checker import Request, check
 from ..jobscript.limits import LimitError
 from ..jobscript.options import Option, read_options
-from ..jobscript.patch import as_patch, mend
 from ..jobscript.slurm_options import SBATCH, invalid_values
 from ..jobscript.sources import UnreadableError
 from ..jobscript.text import Word, computed
@@ -33,8 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     trainer = parser.add_argument_group("the Trainer's arguments, which replace what the program shows")
     trainer.add_argument("--devices", type=_devices, help="a count, a list such as 0,1, or auto")
     trainer.add_argument("--num-nodes", type=_num_nodes, help="a count, or auto")
-    trainer.add_argument("--accelerator", type=str.lower, help="such as gpu or cpu")
-    trainer.add_argument("--strategy", type=str.lower, help="such as ddp or ddp_spawn")
+    trainer.add_argument("--accelerator", type=_name, help="such as gpu or cpu")
+    trainer.add_argument("--strategy", type=_name, help="such as ddp or ddp_spawn")
 
 
 def _codes(text: str) -> list[str]:
@@ -42,6 +41,12 @@ def _codes(text: str) -> list[str]:
     if not all(re.fullmatch("[A-Z]+[0-9]+", code) for code in codes):
         raise argparse.ArgumentTypeError(f"{text!r} is no list of codes such as CG107,CG603")
     return codes
+
+
+def _name(text: str) -> str:
+    if not text.isidentifier():
+        raise argparse.ArgumentTypeError(f"{text!r} is no name as Lightning registers them, such as gpu or ddp")
+    return text.lower()
 
 
 def _num_nodes(text: str) -> int | str:
@@ -71,19 +76,20 @@ def run(args: argparse.Namespace) -> int:
     supplied = {name: getattr(args, name) for name in _SUPPLIED if getattr(args, name) is not None}
     request = Request(supplied, args.sbatch, {*config.ignored_codes(), *args.ignore})
     output = FORMATS[args.format](sys.stderr if args.diff else sys.stdout)
-    status, patched = CLEAN, dict[str, str]()
+    status, faulty = CLEAN, []
     for path in args.scripts:
         try:
             report = check(path, request)
             output.add(report)
-            if args.diff and report.problems:
-                patched = mend(path, request, patched)
+            faulty += [path] if report.problems else []
             status = max(status, ERRORS if report.count("error") else CLEAN)
         except (UnreadableError, LimitError) as error:
             output.refuse(Refusal(path, str(error)))
             status = UNUSABLE
     output.finish()
-    if patched:
+    if args.diff:
+        from ..jobscript.patch import patch
+
         # A patch has to match the file byte for byte, whatever the terminal's encoding.
-        sys.stdout.buffer.write(as_patch(patched).encode(errors="surrogateescape"))
+        sys.stdout.buffer.write(patch(faulty, request).encode(errors="surrogateescape"))
     return status

@@ -12,7 +12,7 @@ from ..findings import Finding
 from ..launchers import detect_launch
 from ..launchers.variables import whole_number
 from ..layout import as_meant, count_devices, is_auto, make_settings
-from ..rules import judge
+from ..rules.catalog import RULES
 from .layouts import Job
 from .prediction import predict_requeue, predict_variables, visible_gpus
 from .program.reader import Program
@@ -112,7 +112,9 @@ class Judge:
             plugin=_plugin(case.trainer),
             requeue=predict_requeue(run, self.job, launch, self.script) if default_signals else None,
         )
-        findings = [f for f in judge(as_meant(launch, settings), settings) if self._holds(f, bool(assumed))]
+        launch = as_meant(launch, settings)
+        # Other packages' rules are left out: they may import torch, or look at a machine that the job never runs on.
+        findings = [f for code in sorted(RULES) for f in RULES[code](launch, settings) if self._holds(f, bool(assumed))]
         notes = [
             f"`{name}` could not be determined, and is taken to be {value}, which suits the launch best"
             for name, value in assumed.items()

@@ -1,5 +1,6 @@
 """The first fix of each finding, as a patch. A fix goes in only if the patched files then pass the check."""
 
+import contextlib
 import difflib
 import os
 import re
@@ -8,10 +9,19 @@ from dataclasses import replace
 
 from .checker import Request, check
 from .edits import Edit, NoEditError, edits_for
+from .limits import LimitError
 from .report import Problem, Report
-from .sources import BOM, Source, Sources
+from .sources import BOM, Source, Sources, UnreadableError
 
 _MOST_FIXES = 10
+
+
+def patch(paths: Sequence[str], request: Request) -> str:
+    contents: dict[str, str] = {}
+    for path in paths:
+        with contextlib.suppress(LimitError, UnreadableError):  # A fix can take a file past a limit.
+            contents = mend(path, request, contents)
+    return "".join(_diff(path, Sources().read(path).saved, content) for path, content in contents.items())
 
 
 def mend(path: str, request: Request, earlier: Mapping[str, str]) -> dict[str, str]:
@@ -24,10 +34,6 @@ def mend(path: str, request: Request, earlier: Mapping[str, str]) -> dict[str, s
             break
         report, request, contents = mended
     return contents
-
-
-def as_patch(contents: Mapping[str, str]) -> str:
-    return "".join(_diff(path, Sources().read(path).saved, content) for path, content in contents.items())
 
 
 def _mend(

@@ -1,11 +1,11 @@
-import shutil
+import re
 import subprocess
 from pathlib import Path
 
 import pytest
 
 from lightning_clusterguard.jobscript.checker import Request, check
-from lightning_clusterguard.jobscript.patch import as_patch, mend
+from lightning_clusterguard.jobscript.patch import mend, patch
 from tests.jobscript.conftest import codes, program
 from tests.jobscript.test_program import CLI, HYDRA, HYDRA_FILES, PARSER
 
@@ -103,9 +103,9 @@ WINDOWS = "\ufeffimport lightning as L\r\n\r\nNODES = %d\r\nL.Fabric(devices=2, 
 )
 def test_the_patch_applies_and_leaves_no_finding(check_job, script, train, changed, expected):
     assert codes(check_job(script, train, HYDRA_FILES))
-    contents = mend("job.sh", Request(), {})
-    assert list(contents) == [changed]
-    subprocess.run([shutil.which("git"), "apply", "--whitespace=nowarn"], input=as_patch(contents).encode(), check=True)
+    text = patch(["job.sh"], Request())
+    assert re.findall("^--- a/(.*)", text, re.M) == [changed]
+    subprocess.run(["git", "apply", "--whitespace=nowarn"], input=text.encode(), check=True)
     assert expected in Path(changed).read_bytes().decode()
     assert codes(check("job.sh", Request())) == []
 
