@@ -100,6 +100,7 @@ class NeuronAccelerator(Accelerator):
 
     @classmethod
     def register_accelerators(cls, accelerator_registry: Any) -> None:
+        attach()
         if "neuron" not in accelerator_registry:
             accelerator_registry.register("neuron", cls, description=cls.__name__)
 

@@ -8,7 +8,7 @@ from importlib import metadata
 from importlib.util import find_spec
 
 INDEX = "https://pip.repos.neuron.amazonaws.com"
-_FIRST_REAL, _FIRST_NATIVE = (1, 1), (2, 10)
+_PLACEHOLDER, _FIRST_NATIVE = (1, 0), (2, 10)
 
 
 class Stack(Enum):
@@ -42,7 +42,7 @@ class Software:
     @property
     def placeholder(self) -> bool:
         """Whether this is PyPI's empty package of that name."""
-        return (1,) <= _release(self.version) < _FIRST_REAL
+        return _is_placeholder(self.version)
 
     def stack_for(self, family: str) -> Stack | None:
         """The one to use. It may not suit the chips, which is for the rules to say."""
@@ -51,8 +51,10 @@ class Software:
 
 def find_software() -> Software:
     version = _version("torch-neuronx")
-    native = hasattr(sys.modules.get("torch"), "neuron") or _release(version) >= _FIRST_NATIVE
-    plugin = is_installed("libneuronxla") and not Software(version=_version("libneuronxla")).placeholder
+    # A build from source calls itself 0.1.0, and is known by the device that it has registered.
+    from_source = _release(version) < _PLACEHOLDER and hasattr(sys.modules.get("torch"), "neuron")
+    native = from_source or _release(version) >= _FIRST_NATIVE
+    plugin = is_installed("libneuronxla") and not _is_placeholder(_version("libneuronxla"))
     found = {Stack.NATIVE: native, Stack.XLA: plugin and is_installed("torch_xla")}
     return Software(tuple(stack for stack in found if found[stack]), version)
 
@@ -66,6 +68,10 @@ def _version(distribution: str) -> str:
         return metadata.version(distribution)
     except metadata.PackageNotFoundError:
         return ""
+
+
+def _is_placeholder(version: str) -> bool:
+    return _release(version) == _PLACEHOLDER
 
 
 def _release(version: str) -> tuple[int, ...]:

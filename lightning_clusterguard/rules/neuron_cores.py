@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ..findings import Finding, Fix, count
 from ..launch import Launch
+from ..neuron.cores import NUM_CORES, VISIBLE
 from ..settings import Settings
 from .catalog import rule
 from .neuron_remedies import documented, fits, in_use, running, runtime_refuses, usable_counts
@@ -45,11 +46,8 @@ def too_few_cores(launch: Launch, settings: Settings) -> Iterator[Finding]:
     fixes = [running(launch, settings, max(safe or usable), nodes)]
     enough = max(request.positions, default=settings.devices - 1) < cores.per_chip * len(host.chips.held)
     if cores.limited_by and enough and not runtime_refuses(host, settings.world_size):
-        fixes.append(unsetting(*(name for name in _LIMITS if name in host.variables)))
+        fixes.append(unsetting(*(name for name in (VISIBLE, NUM_CORES) if name in host.variables)))
     yield Finding("CG411", f"{wanted}, but the job has {len(cores.ids)} here", notes, fixes, local=True)
-
-
-_LIMITS = ("NEURON_RT_VISIBLE_CORES", "NEURON_RT_NUM_CORES")
 
 
 @rule("CG412")
@@ -76,10 +74,8 @@ def scattered_cores(launch: Launch, settings: Settings) -> Iterator[Finding]:
     if used != list(range(used[0], used[0] + size)) or misaligned:
         headline = f"cores {', '.join(map(str, used))} are not {size} in a row from a multiple of {size}"
         fix = passing(devices=size)
-        if cores.limited_by == _LIMITS[0]:
+        if cores.limited_by == VISIBLE:
             block = f"0-{size - 1}"
-            fix = Fix(
-                f"run `export {_LIMITS[0]}={block}` first, and {fix}", fix.arguments, variables={_LIMITS[0]: block}
-            )
+            fix = Fix(f"run `export {VISIBLE}={block}` first, and {fix}", fix.arguments, variables={VISIBLE: block})
         notes = [*host.evidence(cores.limited_by), "collectives may be slow, or refused"]
         yield Finding("CG412", headline, notes, [fix], "warning", local=True)

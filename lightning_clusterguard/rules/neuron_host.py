@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ..findings import Finding, Fix
+from ..findings import Finding, Fix, Severity
 from ..launch import Launch
 from ..neuron.host import NeuronRequest, name_chips
 from ..neuron.software import Stack, stacks_for
@@ -15,8 +15,8 @@ from .wording import strategy_argument
 def _obstacle(code: str, request: NeuronRequest, headline: str, notes: Sequence[str], *fixes: Fix | str) -> Finding:
     if request.optional:
         notes = [*notes, '`accelerator="auto"` makes Lightning\'s usual choice']
-    severity = "warning" if request.optional else "error"
-    return Finding(code, headline, notes, [*fixes, passing(accelerator="cpu")], severity, local=True)  # type: ignore[arg-type]
+    severity: Severity = "warning" if request.optional else "error"
+    return Finding(code, headline, notes, [*fixes, passing(accelerator="cpu")], severity, local=True)
 
 
 @rule("CG401")

@@ -13,7 +13,8 @@ from .wording import asked
 
 def _workers(launch: Launch, settings: Settings) -> int:
     """With `num_nodes="auto"` the nodes may differ in size."""
-    return launch.world_size if launch.starts is Starts.RANKS and launch.uneven else settings.world_size
+    uneven = settings.num_nodes > 1 and launch.starts is Starts.RANKS and launch.uneven
+    return launch.world_size if uneven else settings.world_size
 
 
 def _listed(counts: tuple[int, ...]) -> str:

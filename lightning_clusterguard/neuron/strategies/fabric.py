@@ -46,13 +46,12 @@ class Lazy(OnCores):
     def module_to_device(self, module: Module) -> None:
         # Swapping keeps the objects, which tied weights and the script's optimizer hold.
         before = torch.__future__.get_swap_module_params_on_conversion()
-        torch.__future__.set_swap_module_params_on_conversion(True)
+        arriving = any(parameter.device.type != "xla" for parameter in module.parameters())
+        torch.__future__.set_swap_module_params_on_conversion(before or arriving)
         try:
-            if any(parameter.device != self.root_device for parameter in module.parameters()):
-                super().module_to_device(module)
+            super().module_to_device(module)
         finally:
             torch.__future__.set_swap_module_params_on_conversion(before)
-        super().module_to_device(module)
 
     def process_dataloader(self, dataloader: Any) -> Any:
         return _RunsEachBatch(dataloader)

@@ -1,6 +1,7 @@
 """How a process comes by its core, alone or in a group. Trainer and Fabric share all of it."""
 
 import os
+from abc import ABC
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -19,8 +20,9 @@ from ..worker import Worker
 if TYPE_CHECKING:
     Stock = Any
 else:
-    # One of Lightning's strategies follows these classes among the bases.
-    Stock = object
+    # One of Lightning's strategies follows these classes among the bases. Sharing its root lets an object of that
+    # strategy take on one of our classes.
+    Stock = ABC
 
 
 class OnCores(Stock):  # type: ignore[misc]
@@ -58,6 +60,11 @@ class OneCore(OnCores):
             self._claim()
         device: torch.device = self.runtime.current_device()
         return device
+
+    def tensor_init_context(self, *args: Any, **kwargs: Any) -> Any:
+        """`trainer.init_module()` makes tensors before `fit`."""
+        self._claim()
+        return super().tensor_init_context(*args, **kwargs)
 
     def setup_environment(self) -> None:
         self._validate()
@@ -118,15 +125,20 @@ class ManyCores(OnCores):
         if self.runtime.has_started() and self.runtime.has_started_as_another(self.worker):
             Reporter().enforce([runtime_already_started(self.world_size)], position(detect_launch(os.environ)))
 
+    def _ready_to_wait(self) -> bool:
+        """Whether there is a group. Another rank may be waiting for a collective that this one has only traced."""
+        self.runtime.flush()
+        return torch.distributed.is_initialized()
+
     def barrier(self, *args: Any, **kwargs: Any) -> None:
-        if torch.distributed.is_initialized():
+        if self._ready_to_wait():
             collectives.barrier()
 
     def broadcast(self, obj: Any, src: int = 0) -> Any:
-        return collectives.broadcast_object(obj, src) if torch.distributed.is_initialized() else obj
+        return collectives.broadcast_object(obj, src) if self._ready_to_wait() else obj
 
     def reduce_boolean_decision(self, decision: bool, all: bool = True) -> bool:
-        if not torch.distributed.is_initialized():
+        if not self._ready_to_wait():
             return decision
         [ayes] = collectives.count_true([bool(decision)])
         return bool(ayes == self.world_size) if all else ayes > 0

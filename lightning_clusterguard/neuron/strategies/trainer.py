@@ -74,8 +74,11 @@ class Replicated(ManyCores):
     _replicas: Replicas
 
     def setup(self, trainer: Any) -> None:
-        # DDPStrategy's own would wrap the model in DistributedDataParallel, or broadcast it on the device.
-        self.flavour.module("strategies").Strategy.setup(self, trainer)
+        if trainer.state.fn == "fit":
+            super().setup(trainer)
+        else:
+            # DDPStrategy's own would go past `_setup_model`, and broadcast the model on the device.
+            self.flavour.module("strategies").Strategy.setup(self, trainer)
 
     def _setup_model(self, model: Module) -> Module:
         self._replicas = Replicas(self._ddp_kwargs.get("find_unused_parameters", False))

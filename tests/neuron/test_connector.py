@@ -1,0 +1,253 @@
+"""What building a Trainer or Fabric does on a Neuron host. No process starts here."""
+
+import os
+import pickle
+import subprocess
+import sys
+import warnings
+from importlib import import_module
+
+import pytest
+import torch
+
+import lightning_clusterguard
+from lightning_clusterguard import ClusterConfigError, ClusterConfigWarning, NeuronAccelerator
+from lightning_clusterguard.integration.flavours import FLAVOURS
+from tests.neuron.hosts import add_pci_device
+
+pytestmark = pytest.mark.compat
+INDEX = "--extra-index-url https://pip.repos.neuron.amazonaws.com"
+
+
+@pytest.fixture(params=FLAVOURS, ids=lambda flavour: flavour.package)
+def flavour(request):
+    lightning_clusterguard.install()
+    return request.param
+
+
+@pytest.fixture
+def build(flavour):
+    """A Trainer or Fabric, with the text of our warnings in `said`."""
+
+    def make(**arguments):
+        package = import_module(flavour.package)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            built = package.Trainer(logger=False, **arguments) if flavour.is_trainer else package.Fabric(**arguments)
+        built.said = [str(one.message).strip() for one in caught if one.category is ClusterConfigWarning]
+        return built
+
+    return make
+
+
+@pytest.fixture
+def trn1(host, idle_xla_stack):
+    host("trn1.32xlarge")
+
+
+def refusal(build, **arguments):
+    with pytest.raises(ClusterConfigError) as raised:
+        build(**arguments)
+    return raised.value.findings
+
+
+def codes(findings):
+    return [finding.code for finding in findings]
+
+
+@pytest.mark.parametrize("accelerator", ["auto", "neuron", NeuronAccelerator], ids=["auto", "name", "object"])
+@pytest.mark.parametrize(("devices", "workers"), [(32, 32), (8, 8), ("2", 2), (1, 1), ("auto", 32), (-1, 32), ([3], 1)])
+def test_a_trn1_picks_neuron(trn1, build, accelerator, devices, workers):
+    accelerator = accelerator() if callable(accelerator) else accelerator
+    built = build(accelerator=accelerator, devices=devices, precision="bf16-true")
+    assert isinstance(built.accelerator, NeuronAccelerator)
+    assert (built.world_size, built.strategy.root_device, built.said) == (workers, torch.device("xla", 0), [])
+
+
+def test_it_is_one_of_lightnings_accelerators(flavour):
+    import_module(flavour.connector_module)
+    assert isinstance(flavour.accelerator_registry.get("neuron"), NeuronAccelerator)
+    assert issubclass(NeuronAccelerator, flavour.module("accelerators").Accelerator)
+
+
+def test_the_connector_calls_both_methods(trn1, build, monkeypatch):
+    class Strict(NeuronAccelerator):
+        def validate_settings(self, num_devices, num_nodes):
+            raise ValueError(f"not {num_devices} on {num_nodes}")
+
+    with pytest.raises(ValueError, match="not 8 on 1"):
+        build(accelerator=Strict(), devices=8)
+    monkeypatch.setattr(NeuronAccelerator, "is_of_cluster_type", staticmethod(lambda: False))
+    assert build().strategy.root_device.type == "cpu"
+
+
+def test_one_report_holds_every_finding(trn1, build):
+    os.environ.update(TORCHELASTIC_RUN_ID="x", WORLD_SIZE="8", LOCAL_WORLD_SIZE="8", RANK="0", LOCAL_RANK="0")
+    assert codes(refusal(build, devices=4, precision="64-true")) == ["CG101", "CG420", "CG430"]
+
+
+def test_a_warning_is_given_once(trn1, build):
+    assert [text[:14] for text in build(devices=16).said] == ["warning[CG421]"]
+
+
+@pytest.mark.parametrize("devices", [33, [200]])
+def test_too_many_cores(trn1, build, devices):
+    [finding] = refusal(build, devices=devices)
+    assert (finding.code, build(**finding.fixes[0].arguments).said) == ("CG411", [])
+
+
+@pytest.mark.parametrize("precision", ["64-true", 64, "16-true", "16-mixed", 16, "transformer-engine"])
+def test_refused_precisions(trn1, build, precision):
+    [finding] = refusal(build, precision=precision)
+    assert (finding.code, build(**finding.fixes[0].arguments).said) == ("CG430", [])
+
+
+@pytest.mark.parametrize("precision", [32, "32", "bf16"])
+def test_older_spellings_of_precision(trn1, build, precision):
+    assert build(precision=precision).said == []
+
+
+def test_a_precision_plugin_is_judged_and_pointed_at_the_device(trn1, build, flavour):
+    plugins = flavour.module("plugins")
+    mixed = plugins.MixedPrecision("bf16-mixed", "cuda")
+    build(plugins=[mixed])
+    assert mixed.device == "xla"
+    assert codes(refusal(build, plugins=[plugins.DoublePrecision()])) == ["CG430"]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "warned"),
+    [
+        ("XLA_USE_BF16", "1", True),
+        ("XLA_DOWNCAST_BF16", "0", False),
+        ("NEURON_CC_FLAGS", "-O1 --auto-cast=matmult", True),
+        ("NEURON_CC_FLAGS", "--auto-cast none --auto-cast-type bf16", False),
+    ],
+)
+def test_variables_that_override_the_precision(trn1, build, name, value, warned):
+    os.environ[name] = value
+    assert [text[:14] for text in build().said] == ["warning[CG431]"] * warned
+
+
+def assert_obstacle(build, code, *phrases):
+    """An error if Neuron was named. Under "auto", a warning and the CPU."""
+    finding = refusal(build, accelerator="neuron")[0]
+    fallen_back = build()
+    assert (finding.code, fallen_back.strategy.root_device.type) == (code, "cpu")
+    assert fallen_back.said[0].startswith(f"warning[{code}]")
+    for phrase in phrases:
+        assert phrase in str(finding)
+        assert phrase in fallen_back.said[0]
+    assert build(accelerator="cpu").said == []
+
+
+def test_chips_without_a_driver(host, build):
+    host("trn1.32xlarge", driver=False)
+    assert_obstacle(build, "CG402", "16 Trn1 chips", "aws-neuronx-dkms")
+
+
+def test_a_container_without_its_chips(host, build):
+    host("trn1.32xlarge", held=[])
+    assert_obstacle(build, "CG401", "--device=/dev/neuron0")
+
+
+@pytest.mark.parametrize(("instance", "extra"), [("trn1.2xlarge", "neuron-xla"), ("trn2.3xlarge", "neuron")])
+def test_no_torch_neuronx(host, build, instance, extra):
+    host(instance)
+    assert_obstacle(build, "CG403", f'pip install "lightning-clusterguard[{extra}]" {INDEX}')
+
+
+def test_the_placeholder_from_pypi(host, build, torch_neuronx_version):
+    host("trn1.2xlarge")
+    torch_neuronx_version("1.0")
+    assert_obstacle(build, "CG403", "placeholder")
+
+
+def test_the_native_stack_on_trn1(host, build, torch_neuronx_version):
+    host("trn1.2xlarge")
+    torch_neuronx_version("2.14.3.0")
+    assert_obstacle(build, "CG404", "[neuron-xla]")
+
+
+def test_the_xla_stack_on_trn3(host, build, idle_xla_stack):
+    host("trn3en.24xlarge")
+    assert_obstacle(build, "CG404", "[neuron]")
+
+
+def test_torch_xla_sent_to_the_cpu(trn1, build):
+    os.environ["PJRT_DEVICE"] = "CPU"
+    assert_obstacle(build, "CG405", "unset PJRT_DEVICE")
+
+
+def test_no_chips_and_inf1_are_silent_under_auto(host, build, tmp_path):
+    for prepare in (lambda: os.environ.update(CLUSTERGUARD_SYSROOT=str(tmp_path)), lambda: host("inf1.6xlarge")):
+        prepare()
+        assert build().said == []
+        assert codes(refusal(build, accelerator="neuron")) == ["CG401"]
+
+
+def test_ddp_keeps_its_options(trn1, build):
+    strategy = build(devices=2, strategy="ddp_find_unused_parameters_true").strategy
+    assert (type(strategy).__name__, strategy._ddp_kwargs) == ("NeuronXLADDPStrategy", {"find_unused_parameters": True})
+
+
+def test_other_strategies(trn1, build, flavour):
+    strategies = flavour.module("strategies")
+
+    class Own(strategies.DDPStrategy):
+        pass
+
+    for make in (lambda: "fsdp", Own, strategies.SingleDeviceStrategy):
+        assert codes(refusal(build, accelerator="neuron", devices=1, strategy=make())) == ["CG406"]
+    on_cpu = build(devices=2, strategy=Own())
+    assert (on_cpu.strategy.root_device.type, on_cpu.said[0][:14]) == ("cpu", "warning[CG406]")
+    assert build(strategy=strategies.SingleDeviceStrategy("cpu")).said == []
+
+
+def test_the_accelerator_inside_a_strategy(trn1, build, flavour):
+    strategy = flavour.module("strategies").DDPStrategy(accelerator=NeuronAccelerator())
+    assert build(devices=8, strategy=strategy).strategy.root_device.type == "xla"
+
+
+def test_a_notebook_takes_one_core_or_forks(trn1, build, monkeypatch):
+    monkeypatch.setattr(sys, "ps1", ">>> ", raising=False)
+    assert build().world_size == 1
+    assert build(devices=2).strategy._start_method == "fork"
+
+
+def test_switched_off_it_follows_the_name_and_checks_nothing(trn1, build):
+    os.environ["CLUSTERGUARD"] = "off"
+    assert build().strategy.root_device.type == "cpu"
+    assert build(accelerator="neuron", devices=4).strategy.root_device.type == "xla"
+
+
+def test_uninstalled_it_never_trains_on_the_cpu(trn1, build, flavour):
+    accelerator = NeuronAccelerator()
+    import_module(flavour.connector_module)
+    lightning_clusterguard.uninstall()
+    try:
+        assert "neuron" not in flavour.accelerator_registry
+        with pytest.raises(ValueError, match="cannot run on `cpu`"):
+            build(accelerator=accelerator, devices=1).strategy.setup_environment()
+        assert build(accelerator=NeuronAccelerator(), devices=1).strategy.root_device.type == "xla"
+    finally:
+        lightning_clusterguard.install()
+
+
+def test_a_pickled_trainer_loads_in_another_process(trn1):
+    lightning_clusterguard.install()
+    trainer = import_module("pytorch_lightning").Trainer(devices=8, logger=False)
+    program = "import pickle, sys; s = pickle.load(sys.stdin.buffer).strategy; print(type(s).__name__, s.num_processes)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], input=pickle.dumps(trainer))
+    assert loaded == b"NeuronXLADDPStrategy 8\n"
+
+
+def test_the_tpu_query_is_switched_off_on_neuron_hosts_alone(host, idle_xla_stack, build, tmp_path):
+    del os.environ["TPU_SKIP_MDS_QUERY"], os.environ["TPU_ACCELERATOR_TYPE"]
+    add_pci_device(tmp_path, 4, "0x1ae0", "0x005e")  # a TPU v4
+    os.environ["CLUSTERGUARD_SYSROOT"] = str(tmp_path)
+    build(accelerator="cpu")
+    assert not [name for name in os.environ if name.startswith("TPU_")]
+    host("trn1.2xlarge")
+    build(accelerator="cpu")
+    assert (os.environ["TPU_SKIP_MDS_QUERY"], os.environ["TPU_ACCELERATOR_TYPE"]) == ("1", "v4-8")

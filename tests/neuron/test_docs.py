@@ -1,0 +1,68 @@
+"""docs/neuron.md says what happens."""
+
+import json
+import re
+import shutil
+
+import pytest
+from packaging.requirements import Requirement
+
+import lightning_clusterguard
+from lightning_clusterguard import ClusterConfigError
+from lightning_clusterguard.neuron.software import Stack
+from lightning_clusterguard.rules.catalog import pages
+from tests.neuron.launching import FOR_TWO, STACKS, launch
+from tests.support.shell import ROOT, run
+
+PAGE = (ROOT / "docs/neuron.md").read_text()
+
+
+def blocks(language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
+
+
+def printed(block):
+    return [line.rpartition("  # ")[2] for line in block.splitlines() if line.startswith("print(")]
+
+
+def test_the_python_examples(host, idle_xla_stack, capsys, monkeypatch, tmp_path):
+    host("trn1.32xlarge")
+    monkeypatch.chdir(tmp_path)
+    lightning_clusterguard.install()
+    first, second = blocks("python")
+    exec(first, {})
+    with pytest.raises(ClusterConfigError) as refusal:
+        exec(second, {})
+    assert capsys.readouterr().out.splitlines() == printed(first) + printed(second)
+    assert [f"{refusal.value}\n"] == blocks("text")
+
+
+@pytest.mark.parametrize("stack", STACKS)
+def test_the_check_for_owners_of_the_hardware(tmp_path, stack):
+    (tmp_path / "examples").mkdir()
+    shutil.copy(ROOT / "examples/neuron_check.py", tmp_path / "examples")
+    [commands] = blocks("bash")
+    # PET_LOCAL_ADDR, since the host's own name need not resolve where there is only loopback.
+    result = launch(tmp_path, stack, FOR_TWO[stack], f"set -e\n{commands}", PET_LOCAL_ADDR="127.0.0.1")
+    device = "xla" if stack == "xla" else "neuron"
+    assert re.findall(r"PASS: (.*), rank", result.output) == [f"2 x {device}, bf16-true", f"2 x {device}, 32-true"]
+
+
+def test_every_code_is_listed_and_explained(tmp_path):
+    assert re.findall(r"^\| (CG\d+) ", PAGE, re.MULTILINE) == [code for code in pages() if code.startswith("CG4")]
+    assert "multiple of 32" in run("clusterguard explain CG420", tmp_path).output
+
+
+@pytest.mark.parametrize(
+    ("stack", "extra", "real", "other"),
+    [
+        (Stack.NATIVE, "neuron", "2.14.3.0.4527", "2.9.0.2.15.32035"),
+        (Stack.XLA, "neuron-xla", "2.9.0.2.15.32035", "2.13"),
+    ],
+)
+def test_each_extra_takes_its_stack_and_no_placeholder(stack, extra, real, other):
+    assert f"`{stack.install_command}`" in PAGE
+    listed = re.search(rf"^{extra} = (.*)$", (ROOT / "pyproject.toml").read_text(), re.MULTILINE)[1]
+    wanted = {one.name: one.specifier for one in map(Requirement, json.loads(listed))}
+    assert list(wanted["torch-neuronx"].filter([real, other])) == [real]
+    assert not [name for name, versions in wanted.items() if "1.0" in versions or "1.0.post1" in versions]
