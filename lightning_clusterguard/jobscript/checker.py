@@ -1,6 +1,7 @@
 """Checks one job script."""
 
 import os
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -15,6 +16,8 @@ from .shell.syntax import descendants, parse
 from .slurm_options import GPUS, LAYOUT
 from .sources import Source, Sources, UnreadableError
 from .trace import Trace, trace_script
+
+_OTHER_INTERPRETER = re.compile(r"#!.*\b(python[\d.]*|t?csh|fish|perl|Rscript|julia)\b")
 
 
 @dataclass(frozen=True)
@@ -39,9 +42,11 @@ def check(path: str, request: Request, replaced: Mapping[str, str] | None = None
     in_job = bool(directives.lines or ignored or request.sbatch_options)
     override(directives.options, os.environ, request.sbatch_options)
     files = Files(path, report.sources)
-    report.trace = trace_script(
-        script, _job(directives) if in_job else Job(directives.options), files, in_batch_job=in_job
-    )
+    job = _job(directives) if in_job else Job(directives.options)
+    if _OTHER_INTERPRETER.match(script.text.chars):
+        report.trace = Trace(job, unparsed=[script.text])
+    else:
+        report.trace = trace_script(script, job, files, in_batch_job=in_job)
 
     results = [*ignored, *_form_problems(script, directives, report.trace, in_job)]
     checker = RunChecker(script, report.trace, files, in_job, request.supplied)
@@ -84,4 +89,4 @@ def _form_problems(script: Source, directives: Directives, trace: Trace, in_job:
 
 def _unparsed(trace: Trace) -> Iterator[Outcome]:
     for text in trace.unparsed[:1]:
-        yield Outcome(text.start, "", Layout(), "", "this part of the script could not be parsed as bash")
+        yield Outcome(text.start, "", Layout(), "", "what starts here could not be parsed as bash")

@@ -44,6 +44,8 @@ class Verdict:
     """The arguments that could not be determined."""
     ranks: int | None
     follows_launcher: bool = False
+    other_accelerator: str = ""
+    """One whose devices and processes only the node can tell."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class Judge:
         gpus = None if self.program.survey.chooses_gpus else visible_gpus(run, self.job)
         accelerator = "cuda" if case.accelerator == "gpu" or (case.accelerator == "auto" and gpus) else case.accelerator
         if accelerator not in ("cpu", "cuda", "auto", None):
-            return Verdict([], case.trainer, ("accelerator",), None)
+            return Verdict([], case.trainer, (), None, other_accelerator=str(accelerator))
         gpus = gpus if accelerator == "cuda" else None
         available = 1 if accelerator == "cpu" else gpus
         follows = is_auto(case.num_nodes) and case.devices == "auto" and bool(run.lines)
@@ -142,7 +144,7 @@ def _without_stand_ins(finding: Finding) -> list[str]:
 def _cases(trainer: Trainer) -> Iterator[Case]:
     values = (otherwise(trainer.arguments.get(name), known(default)) for name, default in _DEFAULTS.items())
     for devices, num_nodes, accelerator, strategy in product(*values):
-        name = None if accelerator.data is Missing.UNKNOWN else class_name(accelerator) or "auto"
+        name = None if accelerator.data is Missing.UNKNOWN else class_name(accelerator).lower() or "auto"
         for strategy_name in _strategies(strategy):
             yield Case(trainer, _count(devices), _count(num_nodes), name, strategy_name)
 

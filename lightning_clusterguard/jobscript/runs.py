@@ -3,21 +3,23 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from ..findings import Finding, count
+from ..findings import Finding
 from ..rules.jobscript_torchrun import judge_agents
 from .agents import Agents
+from .context import Context
 from .files import Files, shown
-from .judging import Judge, Verdict
-from .layouts import Layout, number
+from .judging import Judge
+from .layouts import Layout
 from .prediction import launched_layout, visible_gpus
 from .program.reader import Program, read_program
-from .program.trainers import SETTINGS, Trainer
+from .program.trainers import Trainer
 from .program.values import Table, known, otherwise, plain
 from .report import Outcome, Problem
 from .slurm_variables import SIZE_NAMES, task_variables
 from .sources import Source
-from .text import NOWHERE, join
+from .text import join
 from .trace import Run, Trace
+from .wording import describe, left_open, needs
 
 _PREDICTED: tuple[list[str], ...] = (
     [],
@@ -58,7 +60,7 @@ class RunChecker:
         """Leaves out the helpers that a script runs around its training."""
         read = [(run, read_program(run, self.files, visible_gpus(run, self.trace.job))) for run in runs]
         if any(program.trainers for _, program in read):
-            return [(run, program) for run, program in read if program.trainers or run.line("torchrun", "fabric run")]
+            return [(run, program) for run, program in read if program.trainers or _may_train(run, program)]
         likely = [(run, program) for run, program in read if program.survey.imports_lightning or not program.readable]
         launched = [(run, program) for run, program in likely or read if run.lines]
         python = [(run, program) for run, program in launched if run.kind != "command"]
@@ -76,11 +78,11 @@ class RunChecker:
         return replace(program, trainers=trainers)
 
     def _check(self, run: Run, program: Program) -> Iterator[Problem | Outcome]:
-        layout = launched_layout(run)
+        layout, context = launched_layout(run), Context(run, program, self.script, self.trace, self.files.sources)
         launcher = run.lines[-1].kind if run.lines else ""
-        outcome = Outcome(run.start, shown(run.program.chars), layout, _describe(run, layout, None), launcher=launcher)
+        outcome = Outcome(run.start, shown(run.program.chars), layout, describe(run, layout, None), launcher=launcher)
         if slip := self._agent_slip(run, program):
-            yield self._problem(slip, run, None)
+            yield context.problem(slip, None)
             yield outcome
         elif obstacle := self._obstacle(run, program):
             yield replace(outcome, not_checked=obstacle)
@@ -88,17 +90,17 @@ class RunChecker:
             yield replace(outcome, summary=f"{outcome.summary}; {outcome.program} does not import Lightning")
         elif not program.trainers:
             reason = program.gaps[0] if program.gaps else f"no Trainer or Fabric was found in `{outcome.program}`"
-            yield replace(outcome, not_checked=reason + _needs(run, layout))
+            yield replace(outcome, not_checked=reason + needs(run, layout))
         else:
             verdict = Judge(
                 run, program, self.trace.job, self.script.text.chars, self.in_job, self._alone(run)
             ).verdict()
-            yield from (self._problem(finding, run, verdict.trainer) for finding in verdict.findings)
+            yield from (context.problem(finding, verdict.trainer) for finding in verdict.findings)
             if any(finding.severity == "error" for finding in verdict.findings):
                 yield outcome
             else:
-                summary = _describe(run, layout, verdict.ranks)
-                yield replace(outcome, summary=summary, not_checked=_left_open(run, program, layout, verdict))
+                summary = describe(run, layout, verdict.ranks)
+                yield replace(outcome, summary=summary, not_checked=left_open(run, program, layout, verdict))
 
     def _alone(self, run: Run) -> bool:
         others = (other for other in self.trace.runs if other is not run)
@@ -144,59 +146,7 @@ class RunChecker:
             return f"the program {program.survey.own_way}"
         return ""
 
-    def _problem(self, finding: Finding, run: Run, trainer: Trainer | None) -> Problem:
-        notes = [*finding.notes, *(self._where_set(trainer) if trainer else ()), *self._about_the_script(run)]
-        if run.lines[0].undecided if run.lines else run.state.undecided:
-            notes.append("this line runs only under a condition that could not be worked out")
-            finding = replace(finding, severity="warning")
-        return Problem(replace(finding, notes=notes), run.start, run, trainer)
 
-    def _where_set(self, trainer: Trainer) -> Iterator[str]:
-        place = self.files.sources.place
-        for name in SETTINGS[:2]:
-            value = trainer.arguments.get(name)[0]
-            if value.start in self.trace.defaults:
-                yield f"`{name}` is the default of `${self.trace.defaults[value.start]}`, at {place(value.start)}"
-            elif value.start != NOWHERE:
-                yield f"`{name}` is set at {place(value.start)}"
-            elif name not in trainer.arguments.entries and not trainer.arguments.open and trainer.start != NOWHERE:
-                yield f"`{name}` is left at its default, at {place(trainer.start)}"
-
-    def _about_the_script(self, run: Run) -> Iterator[str]:
-        step, job = run.line("srun"), self.trace.job
-        asked = number(step.options, "ntasks-per-node") if step else None
-        if (
-            step
-            and asked
-            and step.layout.per_node not in (None, asked)
-            and "ntasks" not in step.options
-            and len(run.lines) == 1
-        ):
-            tasks = count(job.layout.tasks or 0, "task")
-            yield f"srun takes the job's {tasks} for its `--ntasks`, which overrides its `--ntasks-per-node`"
-
-
-def _describe(run: Run, layout: Layout, ranks: int | None) -> str:
-    if not run.lines:
-        return f"no launcher, Lightning runs {count(ranks, 'rank')}" if ranks else "no launcher"
-    described = layout.describe("task" if run.lines[-1].kind == "srun" else "process")
-    return f"{described} = {count(ranks, 'rank')}" if ranks and layout.fixed else described
-
-
-def _needs(run: Run, layout: Layout) -> str:
-    if not run.lines:
-        return "; with no launcher, a Trainer needs `num_nodes=1`"
-    if layout.nodes and layout.per_node:
-        return f"; {_describe(run, layout, None)} needs `Trainer(devices={layout.per_node}, num_nodes={layout.nodes})`"
-    return f'; {_describe(run, layout, None)} needs `Trainer(devices="auto", num_nodes="auto")`'
-
-
-def _left_open(run: Run, program: Program, layout: Layout, verdict: Verdict) -> str:
-    unknown = [name for name in verdict.unknown if run.lines or name != "devices"]
-    if unknown:
-        why = f" ({program.gaps[0]})" if program.gaps else ""
-        return f"{' and '.join(f'`{name}`' for name in unknown)} could not be determined{why}{_needs(run, layout)}"
-    if run.lines and not layout.fixed and not verdict.follows_launcher:
-        hint = "; `--nodes` with `--ntasks-per-node` would" if run.lines[-1].kind == "srun" else ""
-        return f"the script does not fix how many processes each node runs ({_describe(run, layout, None)}){hint}"
-    return ""
+def _may_train(run: Run, program: Program) -> bool:
+    launched_unread = bool(run.lines) and run.kind != "command" and not program.readable
+    return launched_unread or bool(run.line("torchrun", "fabric run"))

@@ -41,6 +41,11 @@ class Text:
         return not has_hole(self.chars)
 
     @property
+    def has_characters(self) -> bool:
+        """Whether it is sure not to be empty."""
+        return bool(_HOLE.sub("", self.chars)) or SPOOL in self.chars
+
+    @property
     def integer(self) -> int | None:
         return int(self.chars) if _INTEGER.fullmatch(self.chars) else None
 

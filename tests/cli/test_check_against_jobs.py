@@ -37,7 +37,7 @@ RIGHT = {
     "#SBATCH --nodes=2\n#SBATCH --ntasks-per-node=2\nsrun python train.py --devices=2 --nodes=2": 4,
     "#SBATCH -N1 --ntasks-per-node=2\npython train.py --devices=2": 2,
     "#SBATCH -N3 --ntasks-per-node=1\nsrun -N2 -n2 -w node[2-3] python train.py --nodes=2": 2,
-    "#SBATCH -n2 -N1\nsrun --overlap python train.py --devices=2 &\nsrun --overlap python train.py --devices=2\nwait": 2,
+    "#SBATCH -n2 -N1\nsrun --overlap python train.py --devices=2 &\nsrun python train.py --devices=2\nwait": 2,
     "#SBATCH --ntasks=6\npython train.py": 1,
     "#SBATCH -N2\nMASTER_PORT=29511 srun sh -c 'python train.py --nodes=2 --wait=$((SLURM_PROCID * 9))'": 2,
     f"{TORCHRUN} --nproc-per-node=2 --rdzv-backend=c10d --rdzv-endpoint=node1:29400 train.py --devices=2 --nodes=2": 4,

@@ -163,6 +163,38 @@ def test_a_branch_that_depends_on_the_submitter_gives_only_a_warning(check_job):
     assert (problem.finding.code, problem.finding.severity) == ("CG101", "warning")
 
 
+@pytest.mark.parametrize(
+    ("comment", "train"),
+    [
+        ("# Submit with: sbatch --nodes=2 --ntasks-per-node=4 job.sh", RIGHT),
+        (
+            "",
+            "import lightning as L\ndef train():\n  L.Trainer(devices=4).fit(m)\n{'a': train, 'b': p}[mode()]()",
+        ),
+        ("", "import lightning as L\nif mode() == 'train':\n  L.Trainer(devices=4).fit(m)"),
+    ],
+)
+def test_a_launch_that_may_be_meant_otherwise_gives_only_a_warning(check_job, comment, train):
+    (problem,) = check_job(f"#SBATCH -t5\n{comment}\nsrun python train.py", train).problems
+    assert (problem.finding.code, problem.finding.severity) == ("CG101", "warning")
+
+
+def test_a_script_that_submits_itself_is_followed_into_the_job(check_job):
+    script = '#SBATCH -n1\nif [ -z "$SLURM_JOB_ID" ]; then sbatch "$0"; else srun python train.py; fi'
+    assert check_job(script, RIGHT).count("error") == 1
+
+
+def test_an_unread_launch_is_named_beside_one_that_is_checked(check_job):
+    report = check_job(TWO_BY_FOUR + "srun python /opt/pretrain.py\nsrun python train.py", RIGHT)
+    assert [bool(outcome.not_checked) for outcome in report.outcomes] == [True, False]
+
+
+def test_of_a_script_in_another_language_only_the_directives_are_read(check_job):
+    script = "#!/bin/tcsh\n#SBATCH -N2 -gres=gpu:1\nsetenv N 4\nsrun python train.py\n"
+    report = check_job("", RIGHT, {"job.sh": script})
+    assert (codes(report), report.trace.runs) == (["CG602"], [])
+
+
 def test_directives_in_a_here_document_belong_to_another_script(check_job):
     assert codes(check_job("for n in 1 2; do\nsbatch <<END\n#!/bin/bash\n#SBATCH -N$n\nEND\ndone")) == []
 

@@ -55,6 +55,7 @@ FROM_ARGS = "Trainer(devices=args.gpus_per_node, num_nodes=args.n)"
         (PARSER, FROM_ARGS, '-g 2 --nodes 2 "$@"', TWO_DEVICES),
         (PARSER, "Trainer(devices=args.ids, num_nodes=2)", "--ids 0 1 2 3 --debug", FITS),
         (PARSER, "Trainer(devices=2 if args.debug else 4, num_nodes=2)", "--debug", TWO_DEVICES),
+        (PARSER + "if args.debug: sys.exit()", FROM_ARGS, "--debug", "not checked: no Trainer"),
         (PARSER + "args.gpus_per_node = count()", FROM_ARGS, "", NO_DEVICES),
         (PARSER + "for k, v in load(): setattr(args, k, v)", FROM_ARGS, "", NO_DEVICES),
         (PARSER + "vars(args).update(load())", FROM_ARGS, "", NO_DEVICES),

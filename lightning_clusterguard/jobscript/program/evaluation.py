@@ -2,15 +2,15 @@
 
 import ast
 import operator
-import re
-from collections import defaultdict
 from collections.abc import Callable
 
 from ..limits import MAX_NESTING
 from . import hydra_config
 from .argparse_values import namespace
+from .changes import Changes
 from .invocation import Invocation
 from .modules import Module, Project, Site
+from .reach import Reach
 from .values import (
     ABSENT,
     UNKNOWN,
@@ -46,8 +46,6 @@ _OPERATORS: dict[type, Callable[..., object]] = {
     ast.NotIn: lambda a, b: a not in b,
 }
 _FUNCTIONS: dict[str, Callable[..., object]] = {f.__name__: f for f in (int, str, len, min, max, list, range, bool)}
-_SETS = re.compile("_?(setattr|update|merge|override|overwrite|apply|patch|adjust|modify)")
-_CHANGES_ITS_OBJECT = ("update", "pop", "setdefault", "clear", "merge_with", "append", "extend", "remove", "insert")
 
 
 class Evaluator:
@@ -56,63 +54,14 @@ class Evaluator:
         self.hydra: Table | None = None
         self._results: dict[ast.AST, Values] = {}
         self._depth = 0
-        self._stores: dict[str, list[Site]] = defaultdict(list)
-        """Each assignment to an attribute or a key, by its name. The object is not tracked."""
-        self._changed: set[str] = set()
-        """Variables whose content changes in a way that is not followed."""
-        for site in project.reached:
-            self._note_change(site)
-
-    def _note_change(self, site: Site) -> None:
-        match site.node:
-            case ast.Attribute(value=ast.Name(id="self")):
-                pass
-            case ast.Attribute(attr=key, ctx=ast.Store() | ast.Del()):
-                self._stores[key].append(site)
-            case ast.Subscript(slice=ast.Constant(value=str(key)), ctx=ast.Store() | ast.Del()):
-                self._stores[key].append(site)
-            case ast.Subscript(value=target, ctx=ast.Store() | ast.Del()):
-                self._change(site.module, target)
-            case ast.Call(func=ast.Attribute(attr=method, value=target), args=args) if method in _CHANGES_ITS_OBJECT:
-                self._change(
-                    site.module, args[0] if args and site.module.dotted(target).endswith("OmegaConf") else target
-                )
-            case ast.Expr(value=ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name), args=args)) if _SETS.match(
-                name
-            ):
-                for argument in args:
-                    self._change(site.module, argument)
-
-    def _change(self, module: Module, target: ast.AST, depth: int = 3) -> None:
-        """A change to a parameter is one to whatever the callers pass."""
-        root = _root(target)
-        if not isinstance(root, ast.Name) or root.id == "self":
-            return
-        self._changed.add(root.id)
-        for parameter in (bound for bound in module.bound(root) if isinstance(bound, ast.arg) and depth):
-            for mention in self.project.callers.get(module.scopes[parameter], [])[:8]:
-                call = mention.module.parents[mention.node]
-                for argument in [*call.args, *(k.value for k in call.keywords)] if isinstance(call, ast.Call) else ():
-                    self._change(mention.module, argument, depth - 1)
+        self._changes = Changes(project)
+        self.reach = Reach(project, self.truth)
 
     def stored(self, values: Values, key: str) -> Values:
         """`values`, and whatever the program assigns to such a key."""
-        return union([values, *(self._assigned(site) for site in self._stores[key] if self.may_run(site))])
-
-    def may_run(self, site: Site, *, callers: int = 4) -> bool:
-        """False only if an `if` around the node, or around every call of its function, is sure to skip it."""
-        module, node = site.module, site.node
-        while (parent := module.parents.get(node)) is not None:
-            if isinstance(parent, (ast.If, ast.IfExp)) and node is not parent.test:
-                in_body = node in parent.body if isinstance(parent, ast.If) else node is parent.body
-                if self.truth(module, parent.test) is (not in_body):
-                    return False
-            if isinstance(parent, ast.FunctionDef) and parent.name == self.project.entry_function:
-                break
-            if isinstance(parent, ast.FunctionDef) and callers and (mentions := self.project.callers.get(parent)):
-                return any(self.may_run(mention, callers=callers - 1) for mention in mentions[:8]) or len(mentions) > 8
-            node = parent
-        return True
+        return union(
+            [values, *(self._assigned(site) for site in self._changes.stores[key] if self.reach.may_run(site))]
+        )
 
     def truth(self, module: Module, node: ast.expr) -> bool | None:
         answer = only(compute(bool, self.values(module, node)))
@@ -134,8 +83,9 @@ class Evaluator:
             if keyword.arg:
                 table.entries[keyword.arg] = values
             elif isinstance(spread := only(values), Table):
-                keys = [*spread.entries, *(key for key, sites in self._stores.items() if sites)]
-                table.entries |= {key: self.stored(spread.get(key), key) for key in keys if key not in table.entries}
+                keys = [*spread.entries, *(key for key, sites in self._changes.stores.items() if sites)]
+                for key in keys:
+                    table.entries[key] = otherwise(table.entries.get(key, ABSENT), self.stored(spread.get(key), key))
                 table.open |= spread.open
             else:
                 table.open = True
@@ -186,8 +136,8 @@ class Evaluator:
             return known("__main__" if module is self.project.entry and not self.project.entry_function else "imported")
         sites: list[Site | None] = [Site(module, bound) for bound in module.bound(node)]
         sites = sites or [self.project.definition(module, node)]
-        values = union(self._bound(site) for site in sites if site and self.may_run(site))
-        changes = node.id in self._changed and any(isinstance(v.data, (Table, tuple)) for v in values)
+        values = union(self._bound(site) for site in sites if site and self.reach.may_run(site))
+        changes = node.id in self._changes.unfollowed and any(isinstance(v.data, (Table, tuple)) for v in values)
         return UNKNOWN if changes else values
 
     def _bound(self, site: Site) -> Values:
@@ -216,7 +166,7 @@ class Evaluator:
         default = (defaults | dict(zip(signature.kwonlyargs, signature.kw_defaults, strict=True))).get(parameter)
         fallback = self.values(module, default) if default and not function.decorator_list else UNKNOWN
         position = positional.index(parameter) if parameter in positional else None
-        mentions = [site for site in self.project.callers.get(function, []) if self.may_run(site)]
+        mentions = [site for site in self.project.callers.get(function, []) if self.reach.may_run(site)]
         return union(otherwise(self._passed(site, parameter.arg, position), fallback) for site in mentions)
 
     def _passed(self, mention: Site, name: str, position: int | None) -> Values:
@@ -241,7 +191,7 @@ class Evaluator:
 
     def _variable(self, names: Values) -> Values:
         name, state = only(names), self.invocation.state
-        if not isinstance(name, str) or name not in state.variables or self._stores[name]:
+        if not isinstance(name, str) or name not in state.variables or self._changes.stores[name]:
             return UNKNOWN
         text = state.get(name)
         return ABSENT if text is None else (Value(text.chars, text.span),) if text.known else UNKNOWN
@@ -274,10 +224,3 @@ class Evaluator:
         if (method == "to_container" or (path in ("vars", "dict") and not call.keywords)) and len(arguments) == 1:
             return arguments[0]
         return compute(_FUNCTIONS[path], *arguments) if path in _FUNCTIONS and not call.keywords else UNKNOWN
-
-
-def _root(node: ast.AST) -> ast.AST:
-    """`args` in `args.trainer["devices"]` and in `vars(args)`."""
-    while isinstance(node, (ast.Attribute, ast.Subscript)) or (isinstance(node, ast.Call) and node.args):
-        node = node.args[0] if isinstance(node, ast.Call) else node.value
-    return node

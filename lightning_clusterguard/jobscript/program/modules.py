@@ -6,6 +6,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 from ..files import Files
 from ..sources import Source, UnreadableError
@@ -99,6 +100,10 @@ class Module:
         return start + len(before.decode(errors="ignore"))
 
 
+# A sweep runs one program many times.
+_parsed = lru_cache(_MOST_MODULES)(Module)
+
+
 @dataclass(frozen=True)
 class Site:
     module: Module
@@ -109,7 +114,7 @@ class Project:
     def __init__(self, entry: Entry, files: Files) -> None:
         self._roots, self._files, self.entry_function = entry.roots, files, entry.function
         self._modules: dict[str, Module | None] = {}
-        self.entry = self._modules[entry.source.path] = Module(entry.source)
+        self.entry = self._modules[entry.source.path] = _parsed(entry.source)
         self.callers: dict[ast.AST, list[Site]] = defaultdict(list)
         """Each mention of a function or class. One that is not a call may pass anything."""
         self.reached: list[Site] = []
@@ -148,7 +153,7 @@ class Project:
             try:
                 source = self._files.sources.read(path)
                 worth_parsing = len(source.text.chars) < _SMALL_FILE or _MAY_MATTER.search(source.text.chars)
-                self._modules[path] = Module(source) if worth_parsing else None
+                self._modules[path] = _parsed(source) if worth_parsing else None
             except UnreadableError:
                 self._modules[path] = None
         return self._modules.get(path or "")

@@ -3,7 +3,7 @@
 import ast
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ..text import NOWHERE
 from . import lightning_cli
@@ -32,34 +32,42 @@ class Trainer:
     last_argument_end: int = NOWHERE
     """Where a further argument can be written into the call."""
     keyword_spans: Mapping[str, range] = field(default_factory=dict)
+    certain: bool = True
+    """False if the program may well end without building it."""
     flag_format: str = ""
     """How the command line sets an argument, such as `--trainer.{}={}`."""
 
 
 def find_trainers(evaluator: Evaluator) -> list[Trainer]:
+    """Those that may fit a model, or if there is none, the others."""
+    calls, reach = list(evaluator.project.calls()), evaluator.reach
+    fits = any(getattr(call.func, "attr", "") == "fit" and reach.may_run(Site(module, call)) for module, call in calls)
     trainers = []
-    fits = any(
-        getattr(call.func, "attr", "") == "fit" and evaluator.may_run(Site(m, call))
-        for m, call in evaluator.project.calls()
-    )
-    for module, call in evaluator.project.calls():
+    for module, call in calls:
         kind = _lightning_class(evaluator.project, module, call.func)
         instantiates = module.dotted(call.func).endswith("hydra.utils.instantiate") and call.args
-        if not (kind or instantiates) or not evaluator.may_run(Site(module, call)):
+        if not (kind or instantiates) or (runs := reach.runs(Site(module, call))) is False:
             continue
-        span = module.span(call)
-        if kind == "LightningCLI":
-            trainers.append(_from_cli(evaluator, module, call))
-        elif kind:
-            arguments = evaluator.keywords(module, call)
-            arguments.open |= bool(call.args) or kind == "subclass"
-            spans = {keyword.arg or "**": module.span(keyword.value) for keyword in call.keywords}
-            end = max((written.stop for written in spans.values()), default=span.stop - 1)
-            own_fit = kind == "Fabric" or (fits and _may_be_fitted(module, call))
-            trainers.append(Trainer(_with_command_line(arguments, evaluator), own_fit, span.start, end, spans))
-        elif trainer := _instantiated(evaluator, module, call, fits):
-            trainers.append(trainer)
+        if not kind:
+            trainer = _instantiated(evaluator, module, call, fits)
+        elif kind == "LightningCLI":
+            trainer = _from_cli(evaluator, module, call)
+        else:
+            trainer = _called(evaluator, module, call, kind, fits)
+        trainers += [replace(trainer, start=module.span(call).start, certain=bool(runs))] if trainer else []
     return [trainer for trainer in trainers if trainer.fits] or trainers
+
+
+def _called(evaluator: Evaluator, module: Module, call: ast.Call, kind: str, fits: bool) -> Trainer:
+    arguments = evaluator.keywords(module, call)
+    arguments.open |= bool(call.args) or kind == "subclass"
+    spans = {keyword.arg or "**": module.span(keyword.value) for keyword in call.keywords}
+    return Trainer(
+        _with_command_line(arguments, evaluator),
+        fits=kind == "Fabric" or (fits and _may_be_fitted(module, call)),
+        last_argument_end=max((span.stop for span in spans.values()), default=module.span(call).stop - 1),
+        keyword_spans=spans,
+    )
 
 
 def _lightning_class(project: Project, module: Module, node: ast.expr, depth: int = 3) -> str:
@@ -110,7 +118,7 @@ def _from_cli(evaluator: Evaluator, module: Module, call: ast.Call) -> Trainer:
         or only(otherwise(given.entries.get("args", ABSENT), known(None))) is not None
     ):
         invocation.gaps.append("the program changes what LightningCLI passes to the Trainer")
-        return Trainer(Table(open=True), start=module.span(call).start)
+        return Trainer(Table(open=True))
     defaults = given.table("trainer_defaults")
     if (
         own_init
@@ -121,7 +129,7 @@ def _from_cli(evaluator: Evaluator, module: Module, call: ast.Call) -> Trainer:
         defaults = Table(open=True)
     arguments = lightning_cli.trainer_arguments(invocation, defaults)
     fits = lightning_cli.subcommand(invocation) in ("fit", "")
-    return Trainer(arguments, fits, module.span(call).start, flag_format="--trainer.{}={}")
+    return Trainer(arguments, fits, flag_format="--trainer.{}={}")
 
 
 def _instantiated(evaluator: Evaluator, module: Module, call: ast.Call, fits: bool) -> Trainer | None:
@@ -139,4 +147,4 @@ def _instantiated(evaluator: Evaluator, module: Module, call: ast.Call, fits: bo
     )
     arguments = stored.merged(evaluator.keywords(module, call))
     flag_format = f"++{path.partition('.')[2]}.{{}}={{}}" if re.fullmatch(r"\w+(\.\w+)+", path) else ""
-    return Trainer(arguments, fits or "fabric" in path, module.span(call).start, flag_format=flag_format)
+    return Trainer(arguments, fits or "fabric" in path, flag_format=flag_format)

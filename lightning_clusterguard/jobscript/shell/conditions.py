@@ -59,6 +59,8 @@ def test_words(words: Sequence[Text]) -> Status:
         return test_words(words[1:]).negated()
     if len(chars) == 2 and _FILE_TEST.fullmatch(chars[0]):
         return Status.EITHER
+    if len(chars) == 2 and chars[0] in ("-n", "-z") and words[1].has_characters:
+        return truth(chars[0] == "-n")
     if not all(word.known for word in words):
         return Status.UNDECIDED
     match chars:

@@ -270,7 +270,7 @@ class Expander:
                 return None
             return False
         text = join(value)
-        if text.chars.startswith(SPOOL):
+        if text.has_characters:
             return True
         return bool(text.chars or (value and empty_counts)) if text.known else None
 

@@ -1,0 +1,37 @@
+"""How a layout, and what is not known of it, is put into words."""
+
+from ..findings import count
+from .judging import Verdict
+from .layouts import Layout
+from .program.reader import Program
+from .trace import Run
+
+
+def describe(run: Run, layout: Layout, ranks: int | None) -> str:
+    if not run.lines:
+        return f"no launcher, Lightning runs {count(ranks, 'rank')}" if ranks else "no launcher"
+    described = layout.describe("task" if run.lines[-1].kind == "srun" else "process")
+    return f"{described} = {count(ranks, 'rank')}" if ranks and layout.fixed else described
+
+
+def needs(run: Run, layout: Layout) -> str:
+    if not run.lines:
+        return "; with no launcher, a Trainer needs `num_nodes=1`"
+    if layout.nodes and layout.per_node:
+        return f"; {describe(run, layout, None)} needs `Trainer(devices={layout.per_node}, num_nodes={layout.nodes})`"
+    return '; `Trainer(devices="auto", num_nodes="auto")` fits any layout'
+
+
+def left_open(run: Run, program: Program, layout: Layout, verdict: Verdict) -> str:
+    if verdict.other_accelerator:
+        return f"the accelerator `{verdict.other_accelerator}` is judged only at run time"
+    unknown = [name for name in verdict.unknown if run.lines or name != "devices"]
+    if unknown:
+        why = f" ({program.gaps[0]})" if program.gaps else ""
+        return f"{' and '.join(f'`{name}`' for name in unknown)} could not be determined{why}{needs(run, layout)}"
+    if run.lines and layout == Layout():
+        return "the script does not show how many processes are started" + needs(run, layout)
+    if run.lines and not layout.fixed and not verdict.follows_launcher:
+        hint = "; `--nodes` with `--ntasks-per-node` would" if run.lines[-1].kind == "srun" else ""
+        return f"the script does not fix how many processes each node runs ({describe(run, layout, None)}){hint}"
+    return ""
