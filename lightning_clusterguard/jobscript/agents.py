@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+from ..layout import is_loopback
 from .launch_lines import LaunchLine, node_range
 from .layouts import Layout
-from .text import UNKNOWN, Text, computed
+from .text import OWN_HOST, UNKNOWN, Text, computed
 
 _FABRIC_NAMES = {"nnodes": "num-nodes", "master-addr": "main-address"}
 
@@ -19,8 +20,12 @@ class Agents:
     """Whether nothing else in the script, and no other job of an array, may start further copies."""
     environment_known: bool
     """Whether no `PET_` variable that was not seen can set an option."""
-    separate_on_purpose: bool
-    """Whether there is a sign that each copy is meant to train on its own."""
+    varies_by_task: bool
+    """Whether the program's arguments do."""
+    program_nodes: int | None
+    """The program's `num_nodes`."""
+    gpus_asked_by_task: int | None
+    """The GPUs of a node, where `--gpus-per-task` asks for them."""
 
     @property
     def placed(self) -> Layout:
@@ -57,6 +62,15 @@ class Agents:
             return self.flag("master-addr"), self.value("master-addr", "127.0.0.1")
         host = endpoint[: endpoint.chars.rfind(":")] if ":" in endpoint.chars.rpartition("]")[2] else endpoint
         return "--rdzv-endpoint", host if endpoint.chars else computed("localhost")
+
+    @property
+    def look_at_themselves(self) -> bool:
+        host = self.meeting_place[1]
+        return host.chars == OWN_HOST or (host.known and is_loopback(host.chars))
+
+    @property
+    def share_a_rank(self) -> bool:
+        return self.static and self.value("node-rank", 0).integer is not None
 
     @property
     def share_a_port(self) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ..findings import Finding, count
+from .directives import read_directives
 from .layouts import number
 from .program.reader import Program
 from .program.trainers import Trainer
@@ -58,6 +59,9 @@ class Context:
         if [line.kind for line in self.run.lines] != ["srun"] or not finding.code.startswith("CG1"):
             return
         step = self.run.lines[0]
+        for line in read_directives(self.script.text).disabled:
+            if any(f"--{name}" in line.chars and name not in job.options for name in LAYOUT):
+                yield f"to sbatch, `{line.chars.strip()}` at {self.sources.place(line.start)} is only a comment"
         asked = number(step.options, "ntasks-per-node")
         if asked and step.layout.per_node not in (None, asked) and "ntasks" not in step.options:
             tasks = count(job.layout.tasks or 0, "task")

@@ -163,6 +163,8 @@ def predict_step(job: Job, options: Options) -> Layout:
     """What `srun options` starts inside `job`."""
     if _is_open(options) or any(name in options for name in ("ntasks-per-gpu", "relative", "exclude", *_SHAPES_TASKS)):
         return Layout()
+    if (other_job := options.value("jobid")) and other_job.known:
+        return Layout()
     own_nodes = "nodes" in options or "nodelist" in options
     nodes = _step_nodes(job, options) if own_nodes else job.layout.nodes
     tasks = number(options, "ntasks")

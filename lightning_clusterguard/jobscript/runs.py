@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from ..findings import Finding
+from ..launchers.variables import whole_number
 from ..rules.jobscript_torchrun import judge_agents
 from .agents import Agents
 from .context import Context
 from .files import Files, shown
 from .judging import Judge
-from .layouts import Layout
+from .layouts import Layout, gpus_per_node
 from .prediction import launched_layout, visible_gpus
 from .program.reader import Program, read_program
 from .program.trainers import Trainer
@@ -83,6 +84,7 @@ class RunChecker:
         outcome = Outcome(run.start, shown(run.program.chars), layout, describe(run, layout, None), launcher=launcher)
         if slip := self._agent_slip(run, program):
             yield context.problem(slip, None)
+        if slip and slip.severity == "error":
             yield outcome
         elif obstacle := self._obstacle(run, program):
             yield replace(outcome, not_checked=obstacle)
@@ -117,13 +119,19 @@ class RunChecker:
         node_counts = {
             str(plain(v)) for t in program.trainers for v in otherwise(t.arguments.get("num_nodes"), known(1))
         }
+        job = self.trace.job
         agents = Agents(
             run.lines[-1],
             step,
-            job_nodes=self.trace.job.layout.nodes,
-            alone=self._alone(run) and "array" not in self.trace.job.options,
+            job_nodes=job.layout.nodes,
+            alone=self._alone(run) and "array" not in job.options,
             environment_known=not run.state.opaque,
-            separate_on_purpose=run.varies_by_task or (node_counts == {"1"} and kinds[-1] == "torchrun"),
+            varies_by_task=run.varies_by_task,
+            # `fabric run` overrides the program's own.
+            program_nodes=whole_number(node_counts.pop())
+            if len(node_counts) == 1 and kinds[-1] == "torchrun"
+            else None,
+            gpus_asked_by_task=gpus_per_node(job.options, job.layout) if "gpus-per-task" in job.options else None,
         )
         return judge_agents(agents)
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ..findings import Finding, Fix, Severity, count
-from ..jobscript.text import OWN_HOST
-from ..layout import is_loopback
+from ..jobscript.text import NOWHERE
+from ..launchers.variables import ask_for
 from .catalog import page
 
 if TYPE_CHECKING:
@@ -16,50 +16,45 @@ _FIRST_HOST = "$(scontrol show hostnames $SLURM_JOB_NODELIST | head -n1)"
 
 def judge_agents(agents: "Agents") -> Finding | None:
     """The deepest slip. Its fix mends the whole line."""
-    rules = (on_every_task, standalone_on_several_nodes, node_count, same_node_rank, loopback_endpoint)
+    rules = (on_every_task, standalone_on_several_nodes, node_count, same_node_rank, loopback_endpoint, idle_nodes)
     return next(filter(None, (rule(agents) for rule in rules)), None)
 
 
 def _mended(agents: "Agents", nodes: int | None) -> Fix:
     """One copy on each of `nodes` nodes, which all meet."""
-    slurm: dict[str, str | None] = {}
-    if agents.step and agents.placed.per_node != 1:
-        slurm = {"--nodes": str(nodes)} if nodes and not agents.placed.nodes else {}
-        slurm |= {"--ntasks-per-node": "1", "--ntasks": None}
-    texts = (
-        [f"ask Slurm for `{' '.join(f'{k}={v}' for k, v in slurm.items() if v)}` and drop any `--ntasks`"]
-        if slurm
-        else []
-    )
-    prefix = ""
-    if not agents.step and nodes != 1:
-        prefix = f"srun --nodes={nodes} --ntasks={nodes}"
-        texts.append(f"start it with `{prefix}`")
     if agents.line.kind == "fabric run" and nodes != 1:
-        return Fix(
-            f"drop `fabric run`: start the script with `srun python ...`, one task a device, "
-            f"and give `Fabric` `num_nodes={nodes}`"
-        )
-    own: dict[str, str | None] = {}
-    if nodes != 1:
-        own = {
-            "--nnodes": str(nodes or "$SLURM_NNODES"),
-            "--rdzv-backend": "c10d",
-            "--rdzv-endpoint": f"{_FIRST_HOST}:29400",
-        }
-    elif agents.expected != (1, 1):
-        own = {agents.flag("nnodes"): "1"}
-    if own:
-        stale = [
-            f"--{name}"
-            for name in ("standalone", "node-rank", "master-addr", "master-port")
-            if name in agents.line.options
-        ]
-        stale = stale if nodes != 1 else []
-        without = f" without {', '.join(f'`{name}`' for name in stale)}" if stale else ""
-        texts.append(f"give {agents.line.kind} `{' '.join(f'{k}={v}' for k, v in own.items())}`{without}")
-        own |= dict.fromkeys(stale)
-    return Fix(", and ".join(texts), options=slurm | own, prefix=prefix)
+        how = "start the script with `srun python ...`, one task a device"
+        return Fix(f"drop `fabric run`: {how}, and give `Fabric` `num_nodes={nodes}`")
+    prefix = f"srun --nodes={nodes} --ntasks={nodes}" if not agents.step and nodes != 1 else ""
+    slurm, own = _one_task_a_node(agents, nodes), _meeting(agents, nodes)
+    texts = [
+        slurm and str(ask_for("Slurm", slurm)),
+        prefix and f"start it with `{prefix}`",
+        own and str(ask_for(agents.line.kind, own)),
+    ]
+    return Fix(", and ".join(str(text) for text in texts if text), options=slurm | own, prefix=prefix)
+
+
+def _one_task_a_node(agents: "Agents", nodes: int | None) -> dict[str, str | None]:
+    if not agents.step or agents.placed.per_node == 1:
+        return {}
+    options: dict[str, str | None] = {"--ntasks-per-node": "1", "--ntasks": None}
+    if agents.gpus_asked_by_task:
+        options |= {"--gpus-per-node": str(agents.gpus_asked_by_task), "--gpus-per-task": None}
+    return options
+
+
+def _meeting(agents: "Agents", nodes: int | None) -> dict[str, str | None]:
+    if nodes == 1:
+        return {} if agents.expected == (1, 1) else {agents.flag("nnodes"): "1"}
+    size = {} if nodes and agents.expected == (nodes, nodes) else {"--nnodes": str(nodes or "$SLURM_NNODES")}
+    if not (
+        agents.standalone or agents.share_a_rank or agents.look_at_themselves or (agents.static and not agents.step)
+    ):
+        return {**size}
+    stale = (name for name in ("standalone", "node-rank", "master-addr", "master-port") if name in agents.line.options)
+    rendezvous = {"--rdzv-backend": "c10d", "--rdzv-endpoint": f"{_FIRST_HOST}:29400"}
+    return {**size, **rendezvous, **{f"--{name}": None for name in stale}}
 
 
 @page("CG611")
@@ -112,16 +107,19 @@ def same_node_rank(agents: "Agents") -> Finding | None:
         export HEAD=$(hostname)
         srun bash -c 'torchrun --nnodes=2 --master-addr=$HEAD --node-rank=$SLURM_NODEID train.py'
     """
-    rank = agents.value("node-rank", 0)
-    if (agents.placed.tasks or 1) == 1 or not agents.static or rank.integer is None or agents.expected[1] == 1:
+    if (agents.placed.tasks or 1) == 1 or not agents.share_a_rank or agents.expected[1] == 1:
         return None
-    given = agents.line.options.get("node-rank")
-    notes = ["`--node-rank` is not given, and its default is 0"]
-    if given:
-        written = " ".join(dict.fromkeys(str(word.written) for word in given.words))
-        notes = [f"`{written}` is worked out before the tasks start"] if "$" in written else []
+    rank, notes = agents.value("node-rank", 0), []
+    if "node-rank" not in agents.line.options:
+        notes.append("`--node-rank` is not given, and its default is 0")
+    elif rank.start == NOWHERE:
+        notes.append("the batch shell expands the variable once, before the tasks start")
+    fixes = [_mended(agents, agents.placed.nodes)]
+    if agents.step and agents.step.kind == "srun" and not agents.look_at_themselves:
+        line = f"srun bash -c '{agents.line.kind} --node-rank=$SLURM_NODEID ...'"
+        fixes.append(Fix(f"let each task expand it, as in `{line}`, and export the line's other variables"))
     headline = f"every node gets `--node-rank={rank}`, so {agents.line.kind} waits for ranks that never come"
-    return Finding("CG612", headline, notes, [_mended(agents, agents.placed.nodes)])
+    return Finding("CG612", headline, notes, fixes)
 
 
 @page("CG613")
@@ -143,10 +141,9 @@ def loopback_endpoint(agents: "Agents") -> Finding | None:
     option, host = agents.meeting_place
     if (agents.placed.nodes or 1) == 1 or agents.expected[1] == 1 or agents.standalone:
         return None
-    own_name = host.chars == OWN_HOST
-    if not own_name and not (host.known and is_loopback(host.chars)):
+    if not agents.look_at_themselves:
         return None
-    shown = "its own host name" if own_name else f"`{host}`"
+    shown = f"`{host}`" if host.known else "its own host name"
     headline = f"{agents.line.kind} runs on {agents.placed.nodes} nodes, but each looks for the others at {shown}"
     notes = [] if option[2:] in agents.line.options else [f"`{option}` is not given"]
     return Finding("CG613", headline, notes, [_mended(agents, agents.placed.nodes)])
@@ -175,7 +172,8 @@ def standalone_on_several_nodes(agents: "Agents") -> Finding | None:
     cause = "--standalone" if agents.standalone else f"{agents.flag('nnodes')}=1"
     headline = f"{agents.line.kind} is started on {agents.placed.nodes} nodes, but with `{cause}` each runs alone"
     finding = Finding("CG614", headline, ["the nodes would not train together"], [_mended(agents, agents.placed.nodes)])
-    return replace(finding, severity="warning") if agents.separate_on_purpose and least == 1 else finding
+    on_purpose = least == 1 and (agents.varies_by_task or agents.program_nodes == 1)
+    return replace(finding, severity="warning") if on_purpose else finding
 
 
 @page("CG615")
@@ -205,3 +203,28 @@ def on_every_task(agents: "Agents") -> Finding | None:
         notes.append("srun takes the job's task count for its `--ntasks`, and then ignores its `--ntasks-per-node`")
     severity: Severity = "error" if most > 1 or agents.share_a_port else "warning"
     return Finding("CG615", headline, notes, [_mended(agents, placed.nodes)], severity)
+
+
+@page("CG616")
+def idle_nodes(agents: "Agents") -> Finding | None:
+    """The job holds several nodes, but without srun torchrun runs on the first alone.
+
+    A warning, unless the program's `num_nodes` counts on the others.
+
+    Wrong:
+
+        #SBATCH --nodes=2 --ntasks-per-node=1
+        torchrun --nproc-per-node=4 train.py
+
+    Right:
+
+        #SBATCH --nodes=1 --ntasks-per-node=1
+        torchrun --nproc-per-node=4 train.py
+    """
+    nodes = agents.job_nodes or 1
+    if agents.step or nodes == 1 or agents.expected != (1, 1) or not agents.alone:
+        return None
+    headline = f"the job has {nodes} nodes, but without srun {agents.line.kind} runs on the first alone"
+    if agents.program_nodes == nodes:
+        return Finding("CG616", headline, [f"the program has `num_nodes={nodes}`"], [_mended(agents, nodes)])
+    return Finding("CG616", headline, [], [ask_for("Slurm", {"--nodes": "1", "--ntasks": None})], "warning")

@@ -58,6 +58,8 @@ def test_the_program_is_found_behind_wrappers(check_job, line):
         ("#SBATCH -n1\nsrun env -u SLURM_NTASKS python train.py", "Trainer(devices=2)", "not checked: the tasks"),
         ("#SBATCH -N1\nexport SLURM_NTASKS=2\nsrun python train.py", "Trainer(devices=2)", "not checked"),
         ("#SBATCH -N1\nsrun $FLAGS python train.py", "Trainer(devices=2)", "not checked"),
+        ("#SBATCH -N1\nsrun --jobid=7186 python train.py", "Trainer(devices=2)", "not checked"),
+        ("#SBATCH -N1\nsrun --jobid $SLURM_JOB_ID python train.py", "Trainer(devices=2)", "CG101"),
         ("#SBATCH -N1\nsrun -n $1 python train.py", "Trainer(devices=2)", "not checked"),
         ("#SBATCH -N1\n#PBS -l nodes=2\nsrun python train.py", "Trainer(devices=2)", "not checked"),
         ("#SBATCH -N1\n#SBATCH hetjob\n#SBATCH -N1\nsrun python train.py", "Trainer(devices=2)", "not checked"),
@@ -193,6 +195,16 @@ def test_of_a_script_in_another_language_only_the_directives_are_read(check_job)
     script = "#!/bin/tcsh\n#SBATCH -N2 -gres=gpu:1\nsetenv N 4\nsrun python train.py\n"
     report = check_job("", RIGHT, {"job.sh": script})
     assert (codes(report), report.trace.runs) == (["CG602"], [])
+
+
+def test_a_finding_points_out_the_directive_that_is_switched_off(check_job):
+    (problem,) = check_job("#SBATCH -N2\n# SBATCH --ntasks-per-node=4\nsrun python train.py", RIGHT).problems
+    assert "to sbatch, `# SBATCH --ntasks-per-node=4` at job.sh:3 is only a comment" in problem.finding.notes
+
+
+def test_a_warning_about_torchrun_does_not_hide_an_error(check_job):
+    report = check_job(ONE_A_NODE + "torchrun --nproc-per-node=2 train.py", program("Trainer(devices=4)"))
+    assert codes(report) == ["CG616", "CG101"]
 
 
 def test_directives_in_a_here_document_belong_to_another_script(check_job):

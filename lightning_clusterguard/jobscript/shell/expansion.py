@@ -1,16 +1,15 @@
 """Turns the words of a command into its arguments: quotes, parameters, arithmetic and word splitting."""
 
-import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from tree_sitter import Node
 
 from ..limits import MAX_EXPANSION, Budget, LimitError
-from ..text import ANY_WORDS, EMPTY, NOWHERE, SPOOL, UNKNOWN, Text, Word, computed, hole, join
+from ..text import ANY_WORDS, EMPTY, NOWHERE, SPOOL, Text, Word, computed, hole, join
 from . import arithmetic
+from .parameters import is_present, trim, variable
 from .state import State, Value
 from .syntax import descendants, text_of
 
@@ -19,9 +18,7 @@ _PARAMETER = r"|\$(?P<name>[A-Za-z_]\w*|[0-9])"
 _UNQUOTED = re.compile(r"\\(?P<escaped>.)" + _PARAMETER, re.S | re.A)
 _QUOTED = re.compile(r'\\(?P<escaped>[$`"\\\n])' + _PARAMETER, re.A)
 _HEREDOC = re.compile(r"\\(?P<escaped>[$`\\\n])" + _PARAMETER, re.A)
-_SET_BY_BASH = re.compile(r"\W|RANDOM|SECONDS|USER|UID|HOSTNAME|PATH|PPID|OPTARG|OPTIND")
 _DEFAULT_SIGNS = (":-", "-", ":=", "=", ":+", "+")
-_LONGEST_TRIMMED = 1000
 
 
 class _Piece(NamedTuple):
@@ -143,7 +140,7 @@ class Expander:
         elif node.type in ("process_substitution", "brace_expression", "array"):
             yield _Piece(hole())
         elif source.chars == "~" or source.chars.startswith("~/"):
-            yield _Piece(join(self._variable("HOME")))
+            yield _Piece(join(variable(self._state, "HOME")))
             yield from self._literal(source[1:], _UNQUOTED)
         else:
             yield from self._literal(source, _UNQUOTED)
@@ -165,7 +162,7 @@ class Expander:
             if start < match.start():
                 yield _Piece(text[start : match.start()])
             if match["name"]:
-                yield _Piece(join(self._variable(match["name"])[:1]), splits=special is _UNQUOTED)
+                yield _Piece(join(variable(self._state, match["name"])[:1]), splits=special is _UNQUOTED)
             start = match.end() if match["name"] or match["escaped"] == "\n" else match.start("escaped")
         if start < len(text.chars):
             yield _Piece(text[start:])
@@ -194,9 +191,9 @@ class Expander:
             name = self.source(node).chars
             if name == "*":
                 return (join(self._state.arguments, " "),)
-            return self._state.arguments if name == "@" else self._variable(name)[:1]
+            return self._state.arguments if name == "@" else variable(self._state, name)[:1]
         array, index = node.named_children[0], node.named_children[-1]
-        elements = self._variable(self.source(array).chars)
+        elements = variable(self._state, self.source(array).chars)
         if self.source(index).chars in ("@", "*"):
             return elements if self.source(index).chars == "@" else (join(elements, " "),)
         position = self.calculate(index)
@@ -205,21 +202,6 @@ class Expander:
         if position.integer is None or not all(element.known for element in elements):
             return (hole(position, *elements),)
         return elements[position.integer :][:1]
-
-    def _variable(self, name: str) -> Value:
-        state = self._state
-        if name in ("0", "BASH_SOURCE"):
-            return (state.script_name,)
-        if name.isdecimal():
-            before = state.arguments[: int(name[:9])]
-            return (hole(),) if any(ANY_WORDS in text.chars for text in before) else before[int(name[:9]) - 1 :]
-        if name == "#":
-            return (computed(len(state.arguments)) if all(text.known for text in state.arguments) else hole(),)
-        if name == "PWD":
-            return (computed(state.folder),)
-        if name == "HOME" and name not in state.variables:
-            return (computed(os.path.expanduser("~")),)
-        return state.variables.get(name, (computed(UNKNOWN),))
 
     def _length(self, node: Node) -> Text:
         value = self._reference(node)
@@ -231,7 +213,7 @@ class Expander:
         """`${name:-word}` and its kin. Quotes inside `word` hold."""
         subject, operator, *operands = node.children[1:-1]
         name, sign, value = self.source(subject).chars, operator.type, self._reference(subject)
-        present = self._is_present(name, value, empty_counts=":" not in sign)
+        present = is_present(self._state, name, value, empty_counts=":" not in sign)
         if present is None:
             return _elements((hole(*value),))
         if present != ("+" in sign):
@@ -256,23 +238,8 @@ class Expander:
         if text.chars.startswith(SPOOL) and sign == "%":
             return (computed(SPOOL),)
         if sign in ("#", "##", "%", "%%") and len(operands) == 1 and len(value) == 1 and text.known:
-            return (_trim(text, sign, self.source(operands[0]).chars),)
+            return (trim(text, sign, self.source(operands[0]).chars),)
         return (hole(text),)
-
-    def _is_present(self, name: str, value: Value, *, empty_counts: bool) -> bool | None:
-        """Whether `${name:-default}` takes the variable. What the script never sets is taken to be unset."""
-        from_submitter = ANY_WORDS in self._state.arguments[0].chars if self._state.arguments else False
-        if (name.isdecimal() and name != "0") or name in ("@", "*"):
-            if from_submitter:
-                return False
-        elif name.isidentifier() and name not in self._state.variables and name not in ("HOME", "PWD", "BASH_SOURCE"):
-            if self._state.opaque or name.startswith(("SLURM", "CUDA_")) or _SET_BY_BASH.fullmatch(name):
-                return None
-            return False
-        text = join(value)
-        if text.has_characters:
-            return True
-        return bool(text.chars or (value and empty_counts)) if text.known else None
 
 
 def _elements(value: Value) -> list[_Piece]:
@@ -282,27 +249,6 @@ def _elements(value: Value) -> list[_Piece]:
 def _has_default(node: Node) -> bool:
     parts = node.children
     return node.type == "expansion" and len(parts) > 3 and parts[1].is_named and parts[2].type in _DEFAULT_SIGNS
-
-
-def assigned_names(node: Node, script: Text) -> list[str]:
-    """Each variable that the code under `node` may assign."""
-    names = [
-        text_of(n.children[0], script).chars for n in descendants(node, "variable_assignment", "ERROR") if n.children
-    ]
-    counted = re.findall(r"(\w+)\s*(?:\+\+|--\s*\)|[-+]=)", text_of(node, script).chars)
-    return [name.partition("[")[0] for name in names + counted]
-
-
-def _trim(text: Text, sign: str, pattern: str) -> Text:
-    if re.search(r"""[$`'"\\(]""", pattern) or len(text.chars) > _LONGEST_TRIMMED:
-        return hole()
-    sizes = range(len(text.chars) + 1)
-    for size in reversed(sizes) if len(sign) == 2 else sizes:
-        cut = size if "#" in sign else len(text.chars) - size
-        removed, kept = (text[:cut], text[cut:]) if "#" in sign else (text[cut:], text[:cut])
-        if fnmatchcase(removed.chars, pattern):
-            return kept
-    return text
 
 
 def _fields(pieces: Sequence[_Piece]) -> Iterator[Text]:

@@ -12,10 +12,10 @@ from ..limits import Budget
 from ..text import Text, Word, computed, hole, join
 from .builtins import assigned_value, declare, run_builtin
 from .conditions import combine, test_node, test_number
-from .expansion import Expander, assigned_names
+from .expansion import Expander
 from .output import output_of
 from .state import State, Status
-from .syntax import descendants, parse, text_of
+from .syntax import assigned_names, descendants, parse, text_of
 
 _MOST_ROUNDS = 8
 _Branch = Callable[[State], object]

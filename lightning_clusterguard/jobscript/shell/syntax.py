@@ -37,3 +37,12 @@ def descendants(node: Node, *types: str) -> list[Node]:
             found.append(current)
         pending += reversed(current.children)
     return found
+
+
+def assigned_names(node: Node, script: Text) -> list[str]:
+    """Each variable that the code under `node` may assign."""
+    names = [
+        text_of(n.children[0], script).chars for n in descendants(node, "variable_assignment", "ERROR") if n.children
+    ]
+    counted = re.findall(r"(\w+)\s*(?:\+\+|--\s*\)|[-+]=)", text_of(node, script).chars)
+    return [name.partition("[")[0] for name in names + counted]
