@@ -18,7 +18,7 @@ _groups: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 def host_group(timeout: timedelta | None = None) -> Any:
     """All ranks have to make the first call together."""
     if dist.group.WORLD not in _groups:
-        _groups[dist.group.WORLD] = dist.new_group(backend="gloo", **({"timeout": timeout} if timeout else {}))
+        _groups[dist.group.WORLD] = dist.new_group(backend="gloo", timeout=timeout)
     return _groups[dist.group.WORLD]
 
 

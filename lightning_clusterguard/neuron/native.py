@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from .cores import narrow_to
-from .worker import Worker
+from .worker import Worker, restore
 
 BACKEND = "neuron"
 
@@ -63,7 +63,7 @@ def joining(worker: Worker) -> Iterator[None]:
     finally:
         # Left in place, they would pass for a launcher's with the next Trainer.
         for name, value in before.items():
-            os.environ.pop(name) if value is None else os.environ.update({name: value})
+            restore(name, value)
 
 
 def connect(worker: Worker, main_address: str) -> None:
@@ -80,7 +80,7 @@ def flush() -> None:
 
 def memory_stats(device: torch.device) -> dict[str, Any]:
     """Flat, as loggers take them: `allocated_bytes.peak`."""
-    stats = {}
+    stats: dict[str, Any] = {}
     for name, value in _backend().memory_stats(device).items():
         stats |= {f"{name}.{part}": value[part] for part in value} if isinstance(value, dict) else {name: value}
     return stats

@@ -1,5 +1,6 @@
 """One process on one core, and the variables that tell each stack so."""
 
+import os
 from typing import NamedTuple
 
 ROOT = "NEURON_RT_ROOT_COMM_ID"
@@ -28,6 +29,13 @@ class Worker(NamedTuple):
     def native_variables(self) -> dict[str, str]:
         """Without both, the backend guesses the nodes from the addresses of their host names."""
         return {"LOCAL_RANK": str(self.local_rank), "LOCAL_WORLD_SIZE": str(self.local_size)}
+
+
+def restore(name: str, value: str | None) -> None:
+    if value is None:
+        os.environ.pop(name, None)
+    else:
+        os.environ[name] = value
 
 
 def is_users_root(value: str) -> bool:

@@ -12,7 +12,7 @@ import torch
 
 from . import collectives
 from .cores import VISIBLE, narrow_to
-from .worker import ROOT, Worker, is_users_root, root_at
+from .worker import ROOT, Worker, is_users_root, restore, root_at
 
 BACKEND = "xla"
 
@@ -24,7 +24,7 @@ def load() -> Any:
         try:
             import_module("torch_xla")
         finally:
-            os.environ.pop(VISIBLE, None) if given is None else os.environ.update({VISIBLE: given})
+            restore(VISIBLE, given)
     return sys.modules["torch_xla"]
 
 

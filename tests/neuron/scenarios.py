@@ -55,6 +55,14 @@ class Module(pl.LightningModule):
     def test_step(self, inputs):
         self.log("loss", reference.loss(self.network, inputs.view(-1, 4)), sync_dist=True)
 
+    def on_test_epoch_end(self):
+        # Under inference mode, which gloo's threads know nothing of.
+        strategy = self.trainer.strategy
+        strategy.barrier()
+        assert strategy.broadcast(strategy.global_rank) == 0 or strategy.world_size == 1
+        assert strategy.reduce(torch.ones(1), reduce_op="sum").item() == strategy.world_size
+        assert strategy.all_gather(torch.ones(1)).numel() == strategy.world_size
+
     def predict_step(self, inputs):
         return self.network(inputs)
 

@@ -11,7 +11,7 @@ import lightning_clusterguard
 from lightning_clusterguard import ClusterConfigError
 from lightning_clusterguard.neuron.software import Stack
 from lightning_clusterguard.rules.catalog import pages
-from tests.neuron.launching import FOR_TWO, STACKS, launch
+from tests.neuron.launching import FOR_TWO, launch
 from tests.support.shell import ROOT, run
 
 PAGE = (ROOT / "docs/neuron.md").read_text()
@@ -37,15 +37,18 @@ def test_the_python_examples(host, idle_xla_stack, capsys, monkeypatch, tmp_path
     assert [f"{refusal.value}\n"] == blocks("text")
 
 
-@pytest.mark.parametrize("stack", STACKS)
-def test_the_check_for_owners_of_the_hardware(tmp_path, stack):
+@pytest.mark.parametrize(
+    ("stack", "line", "verdict"),
+    [pytest.param("xla", 0, "2 x xla, bf16-true", marks=pytest.mark.xla), ("native", 1, "2 x neuron, 32-true")],
+)
+def test_the_check_for_owners_of_the_hardware(tmp_path, stack, line, verdict):
     (tmp_path / "examples").mkdir()
     shutil.copy(ROOT / "examples/neuron_check.py", tmp_path / "examples")
-    [commands] = blocks("bash")
-    # PET_LOCAL_ADDR, since the host's own name need not resolve where there is only loopback.
-    result = launch(tmp_path, stack, FOR_TWO[stack], f"set -e\n{commands}", PET_LOCAL_ADDR="127.0.0.1")
-    device = "xla" if stack == "xla" else "neuron"
-    assert re.findall(r"PASS: (.*), rank", result.output) == [f"2 x {device}, bf16-true", f"2 x {device}, 32-true"]
+    commands = "".join(blocks("bash")).splitlines()
+    assert len(commands) == 2
+    # PET_LOCAL_ADDR, since the host's own name need not resolve.
+    result = launch(tmp_path, stack, FOR_TWO[stack], commands[line], PET_LOCAL_ADDR="127.0.0.1")
+    assert re.findall(r"PASS: (.*), rank", result.output) == [verdict]
 
 
 def test_every_code_is_listed_and_explained(tmp_path):

@@ -47,6 +47,7 @@ def place_after(variables, step):
         return {name: os.environ.get(name) for name in PLACE}
 
 
+@pytest.mark.filterwarnings("ignore::lightning_clusterguard.ClusterConfigWarning")
 @pytest.mark.parametrize("launcher", [torchrun, srun, lightning])
 @pytest.mark.parametrize(
     ("instance", "per_node", "nodes", "visible"),

@@ -20,7 +20,7 @@ def strategy_class(flavour: Flavour, stack: Stack, *, distributed: bool) -> Any:
 def _classes(flavour: Flavour) -> SimpleNamespace:
     ours: Any = trainer if flavour.is_trainer else fabric
     stock = flavour.module("strategies")
-    recipes = {
+    recipes: dict[str, tuple[Any, ...]] = {
         "NeuronSingleStrategy": (native, ours.OnNeuron, OneCore, stock.SingleDeviceStrategy),
         "NeuronDDPStrategy": (native, ours.OnNeuron, ours.Distributed, ManyCores, stock.DDPStrategy),
         "NeuronXLASingleStrategy": (xla, ours.Lazy, ours.OnNeuron, OneCore, stock.SingleDeviceStrategy),

@@ -31,7 +31,7 @@ class Distributed(ManyCores):
         """With any, Lightning opens a CUDA stream."""
 
 
-class _RunsEachBatch(wrapt.ObjectProxy):  # type: ignore[misc]
+class _RunsEachBatch(wrapt.ObjectProxy):  # type: ignore[type-arg]
     """A data loader. Without it a loop that takes no optimizer step would trace all its batches as one graph."""
 
     def __iter__(self) -> Iterator[Any]:

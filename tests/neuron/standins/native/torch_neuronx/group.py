@@ -64,21 +64,21 @@ class NeuronGroup(dist.ProcessGroup):
     def group_name(self):
         return self._name
 
-    def allreduce(self, tensors, options=None):
+    def allreduce(self, tensors, opts=None):
         for tensor in tensors:
-            neuron_hardware.all_reduce(self.link, _host(tensor), options.reduceOp if options else dist.ReduceOp.SUM)
+            neuron_hardware.all_reduce(self.link, _host(tensor), opts.reduceOp if opts else dist.ReduceOp.SUM)
         return _done(tensors)
 
-    def broadcast(self, tensors, options):
-        self.link.broadcast([_host(tensor) for tensor in tensors], options).wait()
+    def broadcast(self, tensors, opts):
+        self.link.broadcast([_host(tensor) for tensor in tensors], opts).wait()
         return _done(tensors)
 
-    def allgather(self, outputs, inputs, options=None):
+    def allgather(self, outputs, inputs, opts=None):
         for output, part in zip(outputs[0], neuron_hardware.all_gather(self.link, _host(inputs[0])), strict=True):
             _host(output).copy_(part)
         return _done(outputs[0])
 
-    def barrier(self, options=None):
+    def barrier(self, opts=None):
         neuron_hardware.all_reduce(self.link, torch.zeros(1), dist.ReduceOp.SUM)
         return _done([])
 
