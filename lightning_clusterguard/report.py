@@ -72,7 +72,7 @@ class Reporter:
             kept.sort(key=lambda finding: finding.severity != "error")
             error = ClusterConfigError(kept)
             reports = rank == 0 or (local_rank == 0 and any(finding.local for finding in kept))
-            self._print_without_traceback(error, None if reports else rank)
+            self.print_without_traceback(error, None if reports else rank)
             raise error
         for finding in kept:
             key = (finding.code, finding.headline)
@@ -80,7 +80,7 @@ class Reporter:
                 self._said.add(key)
                 warn(finding)
 
-    def _print_without_traceback(self, error: ClusterConfigError, other_rank: int | None) -> None:
+    def print_without_traceback(self, error: ClusterConfigError, other_rank: int | None) -> None:
         """If nothing catches `error`, one rank prints the report, and each other rank a single line."""
         previous = getattr(sys.excepthook, "wrapped_by_clusterguard", sys.excepthook)
         first = error.findings[0]

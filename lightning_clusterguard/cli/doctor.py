@@ -1,0 +1,59 @@
+"""`clusterguard doctor`: what the guard sees here. Under a launcher, all ranks meet and one prints the report."""
+
+import argparse
+import json
+from typing import Any
+
+from ..findings import count, render
+
+MOST_HOST_LINES = 16
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--format", choices=("text", "json"), default="text", help="json is fit for a bug report")
+
+
+def run(args: argparse.Namespace) -> int:
+    from .examination import examine  # imports torch
+
+    examination = examine()
+    if examination.reports:
+        facts, findings = examination.facts, examination.findings
+        if args.format == "json":
+            rows = [
+                {
+                    "code": one.code,
+                    "severity": one.severity,
+                    "headline": one.headline,
+                    "notes": one.notes,
+                    "help": list(map(str, one.help)),
+                }
+                for one in findings
+            ]
+            print(json.dumps({**facts, "findings": rows}, indent=2))
+        else:
+            print(_text(facts) + (f"\n\n{render(findings)}" if findings else ""))
+    return int(any(finding.severity == "error" for finding in examination.findings))
+
+
+def _text(facts: dict[str, Any]) -> str:
+    launch, hosts = facts["launch"], facts["hosts"]
+    host_lines = [f"{row['host']}: {row['ranks']}" for row in hosts[:MOST_HOST_LINES]]
+    if len(hosts) > MOST_HOST_LINES:
+        host_lines.append(f"and {count(len(hosts) - MOST_HOST_LINES, 'more host')} (see --format json)")
+    address = f"{launch['main_address']}:{launch['main_port']} (from {launch['address_source']})"
+    arguments = ", ".join(f"{name}={json.dumps(value)}" for name, value in facts["trainer_arguments"].items())
+    sections = {
+        "launcher": [launch["summary"]],
+        "evidence": [f"{name}={ascii(value)[1:-1][:200]}" for name, value in facts["variables"].items()],
+        "main address": [address] if launch["main_address"] and launch["main_port"] else [],
+        "hosts": host_lines,
+        "devices": facts["devices"],
+        "versions": [", ".join(f"{name} {version}" for name, version in facts["versions"].items())],
+        "auto-discovery": [facts["auto_discovery"]],
+        "all-reduce": [facts["all_reduce"]] if facts["all_reduce"] else [],
+        "what fits": [f"Trainer({arguments})"],
+    }
+    return "\n".join(
+        f"{'' if index else title:16}{line}" for title, lines in sections.items() for index, line in enumerate(lines)
+    )

@@ -1,0 +1,50 @@
+import json
+
+import pytest
+
+from tests.support.variables import batch_shell
+
+
+def report(result):
+    text = result.output
+    return json.JSONDecoder().raw_decode(text[text.index("{\n") :])[0]
+
+
+def test_on_a_plain_machine(site):
+    result = site.run("clusterguard doctor")
+    assert result.status == 0
+    for line in ("launcher        none", "auto-discovery  active", "what fits       Trainer(devices=1, num_nodes=1)"):
+        assert line in result.output
+
+
+def test_json_holds_the_launchers_variables_and_no_secret(site):
+    secrets = {"SLURM_JWT": "hush", "WANDB_API_KEY": "hush", "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
+    result = site.run("clusterguard doctor --format json", **batch_shell(2, 2), **secrets)
+    facts = report(result)
+    assert "hush" not in result.output
+    assert (facts["launch"]["starts"], facts["variables"]["SLURM_NTASKS"]) == ("shell", "4")
+    assert facts["trainer_arguments"] == {"devices": 2, "num_nodes": 2}
+    assert facts["auto_discovery"].startswith("inactive")
+
+
+def test_under_torchrun(site):
+    result = site.run("torchrun --standalone --nproc-per-node=2 --no-python clusterguard doctor")
+    assert (result.status, result.output.count("verified on 2 ranks with gloo")) == (0, 1), result.output
+
+
+@pytest.mark.cluster
+def test_under_srun_all_ranks_meet_and_one_reports(site):
+    result = site.run("srun -N2 -n3 clusterguard doctor")
+    assert (result.status, result.output.count("verified on 3 ranks with gloo")) == (0, 1), result.output
+    for line in ("node1: ranks 0-1", "node2: rank 2", 'Trainer(devices="auto", num_nodes="auto")'):
+        assert line in result.output
+
+
+@pytest.mark.cluster
+def test_a_fault_fails_the_command_and_is_in_the_report(site):
+    result = site.run("GLOO_SOCKET_IFNAME=ib0 srun -N2 clusterguard doctor --format json")
+    assert result.status == 1
+    assert ([finding["code"] for finding in report(result)["findings"]], report(result)["all_reduce"]) == (
+        ["CG506"],
+        None,
+    )
