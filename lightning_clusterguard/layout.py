@@ -98,7 +98,7 @@ def as_meant(launch: Launch, settings: Settings) -> Launch:
     if not settings.distributed or launch.starts in (Starts.NOTHING, Starts.UNKNOWN):
         return launch
     if launch.launcher in ("generic", "azureml") and launch.starts is Starts.RANKS:
-        return _world_size_may_count_nodes(launch, settings)
+        return _with_torchs_variables(launch, settings)
     if launch.seen_by_lightning or settings.auto_layout:
         return launch
     if _joined_by_hand(launch, settings):
@@ -123,12 +123,17 @@ def _as_stock_slurm_sees(launch: Launch) -> Launch:
     return launch
 
 
-def _world_size_may_count_nodes(launch: Launch, settings: Settings) -> Launch:
-    if settings.devices == 1 or launch.world_size != settings.num_nodes or (launch.local_size or 1) > 1:
+def _with_torchs_variables(launch: Launch, settings: Settings) -> Launch:
+    """Set by hand, RANK and WORLD_SIZE may count nodes or be left over. Lightning reads neither."""
+    if settings.auto_devices:
         return launch
-    if launch.launcher == "generic" and "NODE_RANK" in launch.variables:
+    counts_nodes = settings.devices > 1 and launch.world_size == settings.num_nodes and (launch.local_size or 1) == 1
+    node_is_known = "NODE_RANK" in launch.variables or settings.num_nodes == 1
+    lightnings_rank = (whole_number(launch.variables.get("NODE_RANK")) or 0) * settings.devices + launch.local_rank
+    renumbered = launch.world_size == settings.world_size and launch.rank != lightnings_rank and not launch.local_size
+    if launch.launcher == "generic" and node_is_known and (counts_nodes or renumbered):
         return without_launcher(launch)
-    return one_per_node(launch) if launch.local_rank == 0 and launch.num_nodes is None else launch
+    return one_per_node(launch) if counts_nodes and launch.local_rank == 0 and launch.num_nodes is None else launch
 
 
 def _joined_by_hand(launch: Launch, settings: Settings) -> bool:

@@ -45,8 +45,9 @@ def pass_as_either(environment: type) -> None:
 def is_stock(environment: object, name: str) -> bool:
     """Whether this is an instance of Lightning's class `name` that the script left as it was."""
     kind = type(environment)
-    replaced = vars(environment).keys() & {"world_size", "global_rank", "local_rank", "node_rank"}
-    return kind.__name__ == name and kind.__module__.startswith(_MODULES) and not replaced
+    if kind.__name__ != name or not kind.__module__.startswith(_MODULES):
+        return False
+    return not vars(environment).keys() & {"world_size", "global_rank", "local_rank", "node_rank"}
 
 
 def replaced_detect(name: str) -> bool | None:

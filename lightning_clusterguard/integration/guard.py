@@ -100,6 +100,11 @@ class Guard:
             num_nodes=getattr(strategy, "num_nodes", self.settings.num_nodes if processes is Processes.SPAWNED else 1),
             precision=str(getattr(precision, "precision", "")),
         )
+        accelerator = inspection.accelerator_name(strategy.accelerator)
+        if accelerator != self.settings.accelerator:
+            # `fabric run --accelerator` overrides the argument.
+            self.written["accelerator"] = strategy.accelerator
+            self.settings = replace(self.settings, accelerator=accelerator, auto_accelerator=False, visible_gpus=None)
         in_use = getattr(strategy, "cluster_environment", self.environment)
         if in_use is not self.environment and self.settings.accelerator != "tpu":
             self.environment, self.selected = in_use, False

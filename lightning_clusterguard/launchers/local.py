@@ -1,9 +1,15 @@
 """No launcher: Lightning starts the processes, and the user may tie several nodes together by hand."""
 
+from dataclasses import replace
+
 from ..launch import Launch
 from .variables import Variables
 
 
 def read(env: Variables) -> Launch:
     node_rank = env.hint("NODE_RANK", "GROUP_RANK") or 0
-    return env.finish(Launch(node_rank=node_rank, local_rank=env.hint("LOCAL_RANK") or 0))
+    launch = env.finish(Launch(node_rank=node_rank, local_rank=env.hint("LOCAL_RANK") or 0))
+    if env.exists("NODE_RANK") and "NODE_RANK" not in env:
+        # `export NODE_RANK=$MISSPELT` would make every node the first, so here an empty value is evidence.
+        return replace(launch, variables={**launch.variables, "NODE_RANK": ""})
+    return launch

@@ -12,7 +12,7 @@ from ..rules.conflicts import port_held
 from . import network
 from .attendance import ASIDE, Attendance, Call, connect, failed
 from .messages import Round
-from .register import await_verdict, latest_round, sign_in
+from .register import await_verdict, is_torchs_own, latest_round, sign_in
 
 NO_INVITATION_SECONDS = 2.0
 FINISHED_ROUND_SECONDS = 10.0
@@ -77,7 +77,7 @@ class Follower(Attendance):
             elif call.agents_store:
                 self.obstacle = Obstacle.ABSENT
             elif round_ is None:
-                if here_for > NO_INVITATION_SECONDS or (len(call.ports) == 1 and store.num_keys()):
+                if here_for > NO_INVITATION_SECONDS or (len(call.ports) == 1 and is_torchs_own(store)):
                     return ASIDE if port == call.ports[0] else None
             elif round_.state == "aside":
                 self.port = port

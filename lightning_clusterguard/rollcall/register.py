@@ -13,9 +13,13 @@ _BATCH = 1000
 
 
 def latest_round(store: Store) -> Round | None:
-    # Unlike `get`, this neither waits nor creates the key.
-    message = store.compare_set(_LATEST, "?", "?")
-    return None if message == b"?" else Round.decode(message)
+    # `get` alone would wait for the key. `compare_set` would save a call, but crashes torch 2.3.
+    return Round.decode(store.get(_LATEST)) if store.check([_LATEST]) else None
+
+
+def is_torchs_own(store: Store) -> bool:
+    """Whether it holds keys but no roll call. The invitation is rank 0's first key, so the order of asking matters."""
+    return store.num_keys() > 0 and latest_round(store) is None
 
 
 def _key(round_: Round, *parts: object) -> str:
@@ -46,7 +50,6 @@ class Register:
             store.set(_key(self.previous, "verdict"), replace(self.previous, state="superseded").encode())
         self.round = Round(os.urandom(6).hex(), "open", me.job, me.host)
         self._informed = 0
-        store.add(_key(self.round, "arrived"), 0)
         store.set(_LATEST, self.round.encode())
 
     def arrivals(self) -> int:

@@ -57,7 +57,7 @@ def impossible_node_rank(launch: Launch, settings: Settings) -> Iterator[Finding
     if launch.starts is not Starts.NOTHING or launch.node_rank < settings.num_nodes:
         return
     if _lightning_starts_now(launch, settings) and (settings.num_nodes == 1 or _has_port(launch)):
-        name = "NODE_RANK" if "NODE_RANK" in launch.variables else "GROUP_RANK"
+        name = "NODE_RANK" if launch.variables.get("NODE_RANK") else "GROUP_RANK"
         last = settings.num_nodes - 1
         fix = Fix(f"give each node its own `{name}` from 0 to {last}", variables={name: str(last)})
         headline = f"{name}={launch.node_rank}, but `num_nodes={settings.num_nodes}` has no such node"

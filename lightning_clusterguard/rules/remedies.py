@@ -29,7 +29,7 @@ def both(first: Fix | None, arguments: dict[str, object]) -> Fix | None:
 def changes(settings: Settings, per_node: int, nodes: int) -> dict[str, object]:
     """The arguments that have to change for `settings` to run as that many ranks."""
     arguments: dict[str, object] = {}
-    if settings.devices != per_node:
+    if settings.devices != per_node and not settings.auto_devices:
         arguments["devices"] = per_node
     if settings.num_nodes != nodes and not settings.auto_layout:
         arguments["num_nodes"] = nodes
@@ -75,7 +75,8 @@ def layout_fixes(launch: Launch, settings: Settings, *, script_first: bool = Fal
     fixes = [to_launch, to_script] if script_first else [to_script, to_launch]
     if short_of_gpus and settings.visible_gpus and not launch.gpu_binding:
         fixes.append(relaunch(launch, settings, settings.visible_gpus, nodes))
-    if not short_of_gpus and not settings.auto_devices:
+    would_idle_gpus = min(launch.gpus or 0, settings.visible_gpus or 0) > per_node
+    if not (short_of_gpus or would_idle_gpus or settings.auto_devices):
         follow = passing(**AUTO, **_strategy(settings))
         fixes.append(replace(follow, text=f"{follow} to follow the launcher"))
     return list(dict.fromkeys(filter(None, fixes)))
