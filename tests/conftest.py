@@ -3,7 +3,9 @@ from unittest import mock
 
 import pytest
 
-from tests.support.shell import cluster_available
+pytest.register_assert_rewrite("tests.support.expect", "tests.support.site")
+
+from tests.support.shell import cluster_available  # noqa: E402
 
 # With torch-xla installed, every Trainer would ask a cloud metadata host about TPUs.
 os.environ.update(TPU_SKIP_MDS_QUERY="1", TPU_ACCELERATOR_TYPE="v4-8")
@@ -33,3 +35,11 @@ def pytest_runtest_makereport(item):
     if report.skipped and os.environ.get("CI"):
         report.outcome, report.longrepr = "failed", f"a skip is a failure in CI: {report.longrepr}"
     return report
+
+
+@pytest.fixture
+def site(request, tmp_path):
+    """Where to launch train.py: on a cluster if the test is marked so, else on this host."""
+    from tests.support.site import Site
+
+    return Site(tmp_path, cluster=bool(request.node.get_closest_marker("cluster")))

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -55,7 +56,15 @@ def run(command, cwd, *, cluster=False, env=None):
     words = [MINICLUSTER, "bash", "-c", SUBMIT + command] if cluster else ["bash", "-c", command]
     log = Path(cwd, "shell.log")
     with log.open("w") as output:
-        shell = subprocess.Popen(words, cwd=cwd, env=variables, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        shell = subprocess.Popen(
+            words,
+            cwd=cwd,
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
     try:
         status = shell.wait(HANG_SECONDS)
     except subprocess.TimeoutExpired:
@@ -63,4 +72,8 @@ def run(command, cwd, *, cluster=False, env=None):
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
         raise AssertionError(f"the launch hung:\n{log.read_text(errors='replace')}") from None
+    finally:
+        # Lightning's children outlive a parent that crashed.
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(shell.pid, signal.SIGKILL)
     return Result(status, log.read_text(errors="replace"))

@@ -1,0 +1,111 @@
+"""Every launcher of docs/launchers.md trains on two hosts: for real where Debian has it, else from its variables."""
+
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.variables import flux, jsrun, platforms
+
+TWO_NODES = "python train.py devices=1 num_nodes=2"
+
+
+def exported(variables):
+    return " ".join(shlex.quote(f"{name}={value}") for name, value in variables.items())
+
+
+@pytest.mark.compat
+def test_lightning_starts_its_own_processes(site):
+    site.run("python train.py devices=2")
+    site.assert_trained(2)
+
+
+@pytest.mark.compat
+def test_torchrun_on_one_host(site):
+    site.run("torchrun --standalone --nproc-per-node=2 train.py fabric num_nodes=auto")
+    site.assert_trained(2)
+
+
+def test_fabric_run(site):
+    site.run("fabric run --accelerator=cpu --devices=2 --main-port=29417 train.py fabric")
+    site.assert_trained(2)
+
+
+@pytest.mark.cluster
+def test_torchrun_under_srun_with_unequal_nodes(site):
+    site.submit("""
+        #SBATCH -N2 --ntasks-per-node=1
+        srun sh -c 'torchrun --nnodes=1:2 --nproc-per-node=$((SLURM_NODEID + 1)) \\
+            --rdzv-backend=c10d --rdzv-endpoint=node1:29400 train.py num_nodes=-1'
+    """)
+    site.assert_trained(3)
+
+
+@pytest.mark.cluster
+def test_two_nodes_by_hand(site):
+    site.on_two_hosts(f"{TWO_NODES} strategy=ddp_spawn", "", "NODE_RANK=1", MASTER_ADDR="node1", MASTER_PORT="29500")
+    site.assert_trained(2)
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize(("mpirun", "name"), [("mpirun.openmpi", "OpenMPI"), ("mpirun.mpich", "Hydra")])
+def test_mpi_inside_a_slurm_job(site, mpirun, name):
+    site.submit(f"#SBATCH -N2 --ntasks-per-node=1\n{mpirun} python train.py num_nodes=auto")
+    records = site.assert_trained(2)
+    assert [(one["host"], one["node_rank"], one["environment"]) for one in records] == [
+        (f"node{node + 1}", node, f"Guarded{name}Environment") for node in (0, 1)
+    ]
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize(
+    "mpirun", ["mpirun.openmpi -x PYTHONPATH -x PATH -H node1,node2", "mpirun.mpich -hosts node1,node2"]
+)
+def test_mpi_alone_says_what_to_export_and_then_trains(site, mpirun):
+    site.run(f"{mpirun} -n 2 {TWO_NODES}", SLURM="0")
+    site.assert_refused("CG206")
+    option = site.result.output.partition("help: ")[2].split("`")[1].replace("<rank 0's host>", "node1")
+    site.run(f"{mpirun} {option} -n 2 {TWO_NODES}", SLURM="0")
+    site.assert_trained(2)
+
+
+@pytest.mark.cluster
+def test_mpi_names_a_rank_zero_that_is_not_on_the_jobs_first_host(site):
+    site.submit(f"#SBATCH -N3 --ntasks-per-node=1\nmpirun.openmpi -H node2,node3 -n 2 {TWO_NODES}")
+    site.assert_refused("CG508", "-x MASTER_ADDR=node2")
+
+
+@pytest.mark.cluster
+def test_with_mpi4py_the_ranks_ask_each_other(site):
+    # In a folder of its own, so that the other tests run without it.
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--target", site.folder, "mpi4py"], check=True)
+    site.run(
+        f"mpirun.openmpi -x PYTHONPATH -x PATH -x MPI4PY_MPIABI=openmpi --mca btl tcp,self -H node1,node2 -n 2 {TWO_NODES}",
+        SLURM="0",
+    )
+    assert site.assert_trained(2)[0]["environment"] == "GuardedMPIEnvironment"
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize(
+    ("name", "variables"),
+    [
+        ("LSF", lambda rank: jsrun(1, 1, rank=rank)),
+        ("Flux", lambda rank: {**flux(1, 1, rank=rank), "MASTER_ADDR": "node1"}),
+    ],
+)
+def test_launchers_of_one_process_a_device(site, name, variables):
+    site.write("rankfile", "login\nnode1\nnode2\n")
+    site.on_two_hosts("python train.py num_nodes=auto", exported(variables(0)), exported(variables(1)))
+    assert site.assert_trained(2)[0]["environment"] == f"Guarded{name}Environment"
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize("name", platforms(0))
+def test_platforms_of_one_command_a_node(site, name):
+    # These three set variables that Lightning overwrites for its children.
+    devices = 2 if name in ("Kubeflow-PyTorchJob", "AzureML", "Generic") else 1
+    command = f"python train.py devices={devices} num_nodes=2"
+    site.on_two_hosts(command, exported(platforms(0)[name]), exported(platforms(1)[name]))
+    assert site.assert_trained(2 * devices)[0]["environment"] == f"Guarded{name.partition('-')[0]}Environment"

@@ -1,0 +1,101 @@
+import os
+import signal
+
+import lightning
+import pytest
+
+from lightning_clusterguard import GuardedSLURMEnvironment
+from lightning_clusterguard.integration.requeue import requeue_evidence
+from lightning_clusterguard.launchers import detect_launch
+from tests.support.variables import batch_shell, srun, torchrun
+from tests.support.verdict import codes
+
+WAITS_FOR_THE_SIGNAL = """
+import os, pathlib, sys, time
+import train
+
+class Waiting(train.Line):
+    def on_train_epoch_start(self):
+        restarted = "SLURM_RESTART_COUNT" in os.environ
+        if self.current_epoch == 1 and not restarted:
+            self.trainer.strategy.barrier()
+            pathlib.Path("waiting").touch()
+            while not list(pathlib.Path().glob("hpc_ckpt*")):
+                time.sleep(0.1)
+            time.sleep(60)
+
+    def on_train_start(self):
+        print(f"rank {self.global_rank} starts at step {self.global_step}", flush=True)
+
+train.trainer(max_epochs=2, logger=train.pl.loggers.CSVLogger(".")).fit(Waiting())
+"""
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize(("option", "launcher", "scancel"), [("USR1@60", "srun", ""), ("B:USR1@60", "exec", "--batch")])
+def test_a_signal_requeues_the_job_and_it_resumes(site, option, launcher, scancel):
+    site.write("waiting.py", WAITS_FOR_THE_SIGNAL)
+    site.write(
+        "job.sh", f"#!/bin/bash\n#SBATCH --ntasks-per-node=2 --signal={option}\n{launcher} python waiting.py devices=2"
+    )
+    result = site.run(f"""
+        (until [ -e waiting ]; do sleep 0.2; done; scancel {scancel} --signal=USR1 1
+         until squeue -h -t PD | grep -q .; do sleep 0.2; done; scontrol update jobid=1 starttime=now) &
+        submit job.sh
+    """)
+    assert (result.status, result.codes) == (0, []), result.output
+    assert all(f"rank {rank} starts at step {step}" in result.output for rank in (0, 1) for step in (0, 4))
+
+
+@pytest.mark.cluster
+def test_a_new_job_is_told_of_its_signal_and_of_another_jobs_checkpoint(site):
+    site.write(
+        "first.py", "import train\nt = train.trainer(); t.fit(train.Line()); t.save_checkpoint('hpc_ckpt_1.ckpt')"
+    )
+    site.write("asks.py", "import train\ntrain.trainer(max_epochs=2).fit(train.Line(), ckpt_path='hpc')")
+    site.run("python first.py; touch -d yesterday hpc_ckpt_1.ckpt")
+    assert site.submit("#SBATCH -n1 --signal=B:USR1@60\nsrun python train.py max_epochs=2").codes == ["CG311", "CG314"]
+    (site.folder / "job.out").unlink()
+    assert site.submit("#SBATCH -n1\nsrun python asks.py").codes == []
+
+
+class _HandlersCompose:
+    def __call__(self, number, frame):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("variables", "script", "scontrol", "expected"),
+    [
+        (srun(1), "#SBATCH --signal=SIGUSR1@90", True, []),
+        (srun(1), "# no signal", False, []),
+        (srun(1), "##SBATCH --signal=USR2", True, []),
+        (srun(1), "#SBATCH --signal=TERM@30", False, []),
+        (srun(1), "#SBATCH --signal=B:USR1@90\ntrap 'scancel -s USR1 $SLURM_JOB_ID' USR1", True, []),
+        (srun(1), "#SBATCH --signal=B:USR1@90", True, ["CG311"]),
+        (batch_shell(1), "#SBATCH --signal=USR1@90", True, ["CG311"]),
+        (batch_shell(1), "#SBATCH --signal=B:10", True, ["CG311"]),
+        (srun(1), "#SBATCH --signal=USR2@90", True, ["CG312"]),
+        (srun(1), "srun --signal=USR2@90 \\\n python train.py", True, ["CG312"]),
+        ({**srun(1), **torchrun(1)}, "#SBATCH --signal=USR2@90", True, ["CG312"]),
+        (srun(1), "#SBATCH --signal=USR1@90", False, ["CG313"]),
+    ],
+)
+def test_warnings_need_evidence(tmp_path, variables, script, scontrol, expected):
+    (tmp_path / "slurm.conf").write_text(f"SlurmdSpoolDir={tmp_path}/%n\n")
+    (tmp_path / "node1/job04711").mkdir(parents=True)
+    (tmp_path / "node1/job04711/slurm_script").write_text(f"#!/bin/sh\n{script}\n")
+    (tmp_path / "scontrol").touch(0o755 if scontrol else 0o644)
+    os.environ.update(SLURM_CONF=f"{tmp_path}/slurm.conf", SLURMD_NODENAME="node1", PATH=str(tmp_path), **variables)
+    before = signal.signal(signal.SIGUSR1, _HandlersCompose())
+    try:
+        environment = object() if "RANK" in variables else GuardedSLURMEnvironment()
+        requeue = requeue_evidence(detect_launch(variables).slurm, environment)
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert codes(variables, requeue=requeue) == expected
+
+
+def test_the_log_version_is_still_the_job_id(tmp_path):
+    os.environ.update(srun(1))
+    assert lightning.Trainer(default_root_dir=tmp_path).logger.version == 4711
