@@ -1,0 +1,120 @@
+"""Every command and example of the manual runs. The pages on `check`, the rules and Neuron have tests of their own."""
+
+import os
+import re
+import shlex
+import shutil
+
+import pytest
+
+from lightning_clusterguard.rules.catalog import pages
+from tests.support.shell import ROOT
+from tests.support.variables import srun
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+OURS = [page for page in PAGES if page.stem not in ("check", "neuron", "rules")]
+EXAMPLES = ROOT / "examples"
+PIP_SETTINGS = {name: value for name, value in os.environ.items() if name.startswith("PIP_")}
+
+
+def blocks(language, among=OURS):
+    return [
+        block for page in among for block in re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
+    ]
+
+
+COMMANDS = [
+    line.partition(" #")[0].strip() for block in blocks("bash") if block[:2] != "#!" for line in block.splitlines()
+]
+
+
+@pytest.fixture
+def examples(site):
+    shutil.copytree(EXAMPLES, site.folder, dirs_exist_ok=True)
+    return site
+
+
+def shares(result):
+    return sorted(re.findall(r"rank (\d) of (\d) trained on (\d+) of 48 rows", result.output))
+
+
+def test_no_block_is_of_a_kind_that_nothing_runs():
+    kinds = {kind for page in OURS for kind in re.findall(r"^```(\w+)", page.read_text(), re.M)}
+    assert kinds == {"bash", "python", "text", "toml", "yaml"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_codes_lead_somewhere(page):
+    text = page.read_text()
+    for path, _, anchor in (link.partition("#") for link in re.findall(r"\]\((?!https?:)([^)]+)\)", text)):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+    assert set(re.findall(r"CG\d{3}", text)) <= pages().keys()
+
+
+def test_job_scripts_are_those_of_the_examples():
+    scripts = [block for block in blocks("bash") if block.startswith("#!")]
+    assert scripts
+    assert set(scripts) <= {path.read_text() for path in EXAMPLES.glob("*.sbatch")}
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize(("name", "ranks"), [("two_nodes", 4), ("torchrun", 4), ("without_srun", 2)])
+def test_example_jobs_train(examples, name, ranks):
+    result = examples.run(f"clusterguard check {name}.sbatch && submit {name}.sbatch")
+    assert (result.status, result.codes) == (0, []), result.output
+    assert shares(result) == [(str(rank), str(ranks), str(48 // ranks)) for rank in range(ranks)]
+
+
+@pytest.mark.cluster
+def test_the_readmes_refusal_is_real_and_so_is_what_plain_lightning_does(examples):
+    (refusal,) = blocks("text", [ROOT / "README.md"])
+    assert refusal in examples.run("submit one_task.sbatch").output
+    plain = examples.run("submit one_task.sbatch", CLUSTERGUARD="off")
+    assert (plain.status, shares(plain)) == (0, [("0", "1", "24")])
+
+
+def test_the_demo(site):
+    result = site.run(shlex.quote(str(EXAMPLES / "demo.sh")))
+    assert (result.status, result.codes, shares(result)) == (0, ["CG101"], [("0", "2", "24"), ("1", "2", "24")])
+
+
+@pytest.mark.parametrize(
+    "command", [pytest.param(line, marks=[pytest.mark.cluster] * ("srun" in line)) for line in COMMANDS]
+)
+def test_commands(site, command):
+    # CI runs the make targets themselves, and tests/test_packaging.py installs for real.
+    command = re.sub("^make", "make --dry-run", command).replace("pip install", "pip install --dry-run --no-deps")
+    result = site.run(f"cd {shlex.quote(str(ROOT))} && {command}", **PIP_SETTINGS)
+    assert result.status == 0, result.output
+
+
+def test_python_examples(site):
+    for number, block in enumerate(blocks("python")):
+        site.write(f"example{number}.py", block)
+    result = site.run(f"python -c 'import {', '.join(path.stem for path in sorted(site.folder.glob('example*')))}'")
+    assert (result.status, result.codes) == (0, []), result.output
+
+
+def test_the_plugin_example_is_discovered(site):
+    (plugin,), (declaration,) = blocks("python", [ROOT / "docs/api.md"]), blocks("toml")
+    site.write("site_guard.py", plugin)
+    site.write("site_guard-1.dist-info/METADATA", "Name: site_guard\nVersion: 1\n")
+    site.write(
+        "site_guard-1.dist-info/entry_points.txt", declaration.replace("project.entry-points.", "").replace('"', "")
+    )
+    site.write(
+        "use.py",
+        """
+        import os, train
+        train.trainer(num_nodes=5)
+        os.environ["SITE_NODE"] = "3"
+        print(train.trainer(num_nodes=5).strategy.cluster_environment)
+    """,
+    )
+    output = site.run("python use.py", **srun(1, 1, 1, 1, 1)).output
+    assert "warning[SITE1]" in output
+    assert "SiteEnvironment" in output
