@@ -1,10 +1,12 @@
 """How fast `clusterguard check` starts, and how it grows with the number of scripts.
 
 Usage: python benchmarks/check_speed.py
-Exits with 1 if a ratio misses its target. The commands take turns, so that a busy machine slows them alike.
+Prints elapsed and processor time. It exits with 1 if a ratio of processor times, which other load on the machine
+hardly moves, misses its target.
 """
 
 import compileall
+import resource
 import statistics
 import subprocess
 import sys
@@ -15,6 +17,7 @@ from pathlib import Path
 import lightning_clusterguard
 
 ROUNDS = 5
+TARGETS = (("1 script", "import lightning", 1 / 20), ("1,000 scripts", "100 scripts", 10))
 JOB = """\
 #!/bin/bash
 #SBATCH --job-name=run-{index}
@@ -48,13 +51,18 @@ def write_jobs(folder, count):
     return [f"job{index}.sh" for index in range(count)]
 
 
+def clocks():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return {"elapsed": time.perf_counter(), "processor": usage.ru_utime + usage.ru_stime}
+
+
 def seconds(command, folder):
-    start = time.perf_counter()
+    start = clocks()
     output = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
-    elapsed = time.perf_counter() - start
+    taken = {clock: now - start[clock] for clock, now in clocks().items()}
     if output.count(" ranks\n") != sum(word.endswith(".sh") for word in command):
         sys.exit(f"not every script was checked to the end:\n{output[:2000]}")
-    return elapsed
+    return taken
 
 
 def main():
@@ -70,14 +78,16 @@ def main():
             "1,000 scripts": [*check, *jobs],
         }
         rounds = [{name: seconds(command, folder) for name, command in commands.items()} for _ in range(ROUNDS)]
-    median = {name: statistics.median(times[name] for times in rounds) for name in commands}
-    for name, value in median.items():
-        print(f"{name:17} {value:7.3f} s")
     missed = False
-    for above, below, target in (("1 script", "import lightning", 1 / 20), ("1,000 scripts", "100 scripts", 10)):
-        ratio = median[above] / median[below]
-        missed |= ratio > target
-        print(f"{above} / {below} = {ratio:.3f} (target: at most {target:g})")
+    for clock in ("elapsed", "processor"):
+        median = {name: statistics.median(times[name][clock] for times in rounds) for name in commands}
+        print(f"{clock} time, median of {ROUNDS}")
+        for name, value in median.items():
+            print(f"  {name:17} {value:7.3f} s")
+        for above, below, target in TARGETS:
+            ratio = median[above] / median[below]
+            missed |= clock == "processor" and ratio > target
+            print(f"  {above} / {below} = {ratio:.3f} (target: at most {target:g})")
     return int(missed)
 
 

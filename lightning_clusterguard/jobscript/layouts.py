@@ -172,17 +172,23 @@ def predict_step(job: Job, options: Options) -> Layout:
     if not tasks and not job.known:
         return layout_of(nodes, None, ceiling if own_nodes and "ntasks-per-node" in options else None)
     if not tasks and not job.counts_tasks:
-        divides_cpus = any(name in options for name in ("cpus-per-task", "gpus-per-task", "gpus"))
-        return layout_of(nodes, None, ceiling or (None if divides_cpus else job.layout.per_node))
+        return layout_of(nodes, None, ceiling or (None if _fills_nodes(job, options) else job.layout.per_node))
     if not tasks and not own_nodes:
         return job.layout
     if not tasks:
         tasks = job.layout.tasks
         # Given --nodes, newer releases drop the inherited count for nodes times --ntasks-per-node.
         if not tasks or (ceiling and tasks != (nodes or 0) * ceiling):
-            return layout_of(nodes, None)
+            return layout_of(nodes if (nodes or 0) <= (tasks or MAX_NODES) else None, None)
     nodes = nodes and min(nodes, tasks)
     return layout_of(nodes, tasks, _even_share(job, options, nodes, tasks))
+
+
+def _fills_nodes(job: Job, options: Options) -> bool:
+    """Whether srun may work out a task count from what each node has. A core may bring a second CPU with it."""
+    cpus = number(options, "cpus-per-task")
+    repeats_the_job = (cpus or 0) > 1 and cpus == number(job.options, "cpus-per-task")
+    return "gpus-per-task" in options or "gpus" in options or ("cpus-per-task" in options and not repeats_the_job)
 
 
 def _step_nodes(job: Job, options: Options) -> int | None:
@@ -205,7 +211,8 @@ def _even_share(job: Job, options: Options, nodes: int | None, tasks: int) -> in
 def too_many_nodes(job: Job, options: Options) -> int | None:
     """The nodes that the step asks for, if the job certainly has fewer."""
     asked = _nodes_asked(options)
-    asked = asked and min(asked, number(options, "ntasks") or asked)
+    tasks = number(options, "ntasks") or (job.layout.tasks if job.counts_tasks else None)
+    asked = asked and min(asked, tasks or asked)  # srun lowers --nodes to the number of tasks.
     return asked if asked and job.known and job.layout.nodes and asked > job.layout.nodes else None
 
 
