@@ -67,7 +67,7 @@ class Replicas:
         if unused := next((name for name, parameter in trained.items() if parameter.grad is None), None):
             raise RuntimeError(
                 f"`{unused}` got no gradient on rank {dist.get_rank()}. If the loss may leave parameters out, pass "
-                '`strategy="ddp_find_unused_parameters_true"`'
+                "`strategy=DDPStrategy(find_unused_parameters=True)`"
             )
         return list(trained.values())
 

@@ -287,6 +287,12 @@ def exchanges():
     }
 
 
+def xla_seed():
+    pl.seed_everything(7)
+    make_fabric()
+    return import_module("torch_xla.core.xla_model").get_rng_state()
+
+
 def meet_the_other_job():
     """Both jobs hold their ports at once."""
     Path(f"{JOB}.running").touch()

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import warnings
 from importlib import import_module
+from importlib.util import find_spec
 
 import pytest
 import torch
@@ -16,10 +17,11 @@ from lightning_clusterguard.integration.flavours import FLAVOURS
 from tests.neuron.hosts import add_pci_device
 
 pytestmark = pytest.mark.compat
+INSTALLED = [flavour for flavour in FLAVOURS if find_spec(flavour.package.partition(".")[0])]
 INDEX = "--extra-index-url https://pip.repos.neuron.amazonaws.com"
 
 
-@pytest.fixture(params=FLAVOURS, ids=lambda flavour: flavour.package)
+@pytest.fixture(params=INSTALLED, ids=lambda flavour: flavour.package)
 def flavour(request):
     lightning_clusterguard.install()
     return request.param
@@ -187,8 +189,8 @@ def test_no_chips_and_inf1_are_silent_under_auto(host, build, tmp_path):
 
 
 def test_ddp_keeps_its_options(trn1, build):
-    strategy = build(devices=2, strategy="ddp_find_unused_parameters_true").strategy
-    assert (type(strategy).__name__, strategy._ddp_kwargs) == ("NeuronXLADDPStrategy", {"find_unused_parameters": True})
+    strategy = build(devices=2, strategy="ddp_spawn").strategy
+    assert (type(strategy).__name__, strategy._start_method) == ("NeuronXLADDPStrategy", "spawn")
 
 
 def test_other_strategies(trn1, build, flavour):

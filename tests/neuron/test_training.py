@@ -132,7 +132,7 @@ class TestTwoCoresStartedByLightning(Checks):
             if job.stack == "xla":
                 # Half of the one rank's gradient in each of 4 steps, and no weight decay where there is no gradient.
                 assert seen["trainer_unused"] == {"extra": -2.0, "idle": 1.0}
-                assert "ddp_find_unused_parameters_true" in seen["trainer_unused_unannounced"]
+                assert "DDPStrategy(find_unused_parameters=True)" in seen["trainer_unused_unannounced"]
 
     def test_exchanges(self, job):
         expected = {"sum": 1, "mean": 0.5, "max": 1, "gathered": [0, 1], "host_sum": 1, "any": True, "all": False}
@@ -147,10 +147,12 @@ class TestTwoCoresStartedByLightning(Checks):
 def test_four_cores_under_torchrun_with_the_old_import_names(tmp_path, stack):
     command = f"torchrun --standalone --local-addr=127.0.0.1 --nproc-per-node=4 scenarios.py names=old devices=4 {CORE}"
     # More cores than workers, on which importing torch-xla would raise.
+    command += " xla_seed" if stack == "xla" else ""
     result = launch(tmp_path, stack, FOR_FOUR[stack], command, NEURON_RT_VISIBLE_CORES="4-7,10")
     ranks = records(tmp_path, 4)
     assert_one_group(ranks, stack, 4)
     assert [seen["cores"] for seen in ranks] == [[4], [5], [6], [7]]
+    assert stack != "xla" or [seen["xla_seed"] for seen in ranks] == [7] * 4
     assert result.codes == []
 
 
