@@ -2,4 +2,4 @@
 # Wrong on purpose: plain Lightning would train one process on half of the data, and exit 0.
 #SBATCH --ntasks=1
 #SBATCH --ntasks-per-node=2
-srun python train.py --devices 2
+srun python train.py --devices 2 --num-nodes 1

@@ -1,7 +1,6 @@
 """What other packages add through entry points."""
 
 from functools import cache
-from importlib import metadata
 from typing import Any
 
 from .report import warn
@@ -9,7 +8,9 @@ from .report import warn
 
 @cache
 def _entry_points() -> Any:
-    # One scan of the installed packages serves both groups.
+    """One scan of the installed packages serves both groups."""
+    from importlib import metadata  # slow to import, and `clusterguard check` never gets here
+
     return metadata.entry_points()
 
 

@@ -144,11 +144,8 @@ class Guard:
             return
         self.settings = replace(self.settings, auto_devices=here.auto_devices, visible_gpus=here.visible_gpus)
         strategy, layout = self.strategy, (here.devices, here.num_nodes)
-        if (
-            here.auto_layout
-            and self.settings.distributed
-            and layout != (self.settings.devices, self.settings.num_nodes)
-        ):
+        moved = layout != (self.settings.devices, self.settings.num_nodes)
+        if here.auto_layout and self.settings.distributed and moved:
             if here.auto_devices:
                 accelerator = strategy.accelerator
                 strategy.parallel_devices = accelerator.get_parallel_devices(accelerator.parse_devices(here.devices))

@@ -9,6 +9,7 @@ import pytest
 from tests.support.variables import flux, jsrun, platforms
 
 TWO_NODES = "python train.py devices=1 num_nodes=2"
+OPEN_MPI = "mpirun.openmpi -x PYTHONPATH -x PATH -H node1,node2"
 
 
 def exported(variables):
@@ -59,9 +60,7 @@ def test_mpi_inside_a_slurm_job(site, mpirun, name):
 
 
 @pytest.mark.cluster
-@pytest.mark.parametrize(
-    "mpirun", ["mpirun.openmpi -x PYTHONPATH -x PATH -H node1,node2", "mpirun.mpich -hosts node1,node2"]
-)
+@pytest.mark.parametrize("mpirun", [OPEN_MPI, "mpirun.mpich -hosts node1,node2"])
 def test_mpi_alone_says_what_to_export_and_then_trains(site, mpirun):
     site.run(f"{mpirun} -n 2 {TWO_NODES}", SLURM="0")
     site.assert_refused("CG206")
@@ -81,7 +80,7 @@ def test_with_mpi4py_the_ranks_ask_each_other(site):
     # In a folder of its own, so that the other tests run without it.
     subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--target", site.folder, "mpi4py"], check=True)
     site.run(
-        f"mpirun.openmpi -x PYTHONPATH -x PATH -x MPI4PY_MPIABI=openmpi --mca btl tcp,self -H node1,node2 -n 2 {TWO_NODES}",
+        f"{OPEN_MPI} -x MPI4PY_MPIABI=openmpi --mca btl tcp,self -n 2 {TWO_NODES}",
         SLURM="0",
     )
     assert site.assert_trained(2)[0]["environment"] == "GuardedMPIEnvironment"

@@ -80,11 +80,12 @@ def test_each_offered_fix_is_accepted(site, options, command, arguments, code):
 def test_shells_are_told_from_tasks(site):
     site.write("inner.sh", f"#!/bin/sh\n#SBATCH -n2\n{probe()}")
     typed = shlex.quote(f"{probe()}; exit")
+    wait = "until ls verdict-* >/dev/null 2>&1; do sleep 0.2; done"
     starts = {
         f"script -qec {shlex.quote(f'srun -n2 -J x --pty {probe()}')} /dev/null": "Starts.RANKS",
-        f"(echo {typed}; until ls verdict-* >/dev/null 2>&1; do sleep 0.2; done) | script -qec 'srun -n2 -J x --pty bash --norc' /dev/null": "Starts.SHELL",
+        f"(echo {typed}; {wait}) | script -qec 'srun -n2 -J x --pty bash --norc' /dev/null": "Starts.SHELL",
         # A job that was submitted from inside a step still has that step's variables.
-        "srun -n1 sbatch -o inner.out inner.sh; until ls verdict-*; do sleep 0.2; done": "Starts.SHELL",
+        f"srun -n1 sbatch inner.sh; {wait}": "Starts.SHELL",
     }
     for command, expected in starts.items():
         site.run(command)

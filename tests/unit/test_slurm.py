@@ -58,6 +58,8 @@ def test_under_a_pty_only_a_bare_shell_is_no_task(command, starts):
         (srun(1), {"devices": [0, 1], "gpus": 2}, ["CG101"]),
         (srun(2), {"devices": 1, "strategy": "ddp"}, ["CG101"]),
         (srun(1, 1), {"devices": 2}, ["CG101"]),
+        (srun(1, 1), {"devices": 2, "num_nodes": 2}, ["CG101"]),
+        (srun(1, 1), {"devices": 2, "num_nodes": 2, "gpus": 1}, ["CG103"]),
         (srun(2, 2), {"devices": 2}, ["CG102"]),
         (srun(2), {"devices": 2, "num_nodes": 2}, ["CG102"]),
         (srun(4, 4), {"devices": 8, "num_nodes": 2, "gpus": 4}, ["CG103"]),
