@@ -46,28 +46,33 @@ class Counted:
         return getattr(self.store, name)
 
 
-def follow(ranks, size, port):
+def follow(members, size, port, wrap=lambda store: store):
     present = []
-    for rank in ranks:
-        network.knock(HOST, port)
-        store = Counted(connect(HOST, port, WAIT.seconds))
+    for me in members:
+        store = wrap(connect(HOST, port, WAIT.seconds))
         while not (round_ := latest_round(store)):
             pass
-        present.append((store, round_, sign_in(store, round_, member(rank, size))))
+        sign_in(store, round_, me)
+        present.append((store, round_, me))
     assert all(await_verdict(*one).state == "passed" for one in present)
     return present
 
 
-def join(ranks, size, port):
-    return [TCPStore(HOST, port, size, timeout=WAIT) for _ in ranks]
+def follow_counted(members, size, port):
+    return follow(members, size, port, Counted)
+
+
+def join(members, size, port):
+    return [TCPStore(HOST, port, size, timeout=WAIT) for _ in members]
 
 
 def drive(work, ranks, size, port, ready, done, calls):
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # without reverse DNS, torch warns at every connection
+    members = [member(rank, size) for rank in ranks]
     ready.wait()
     while network.knock(HOST, port):
         pass
-    held = work(ranks, size, port)
+    held = work(members, size, port)
     with calls.get_lock():
         calls.value += Counted.calls
     done.wait()
@@ -90,7 +95,7 @@ def seconds(work, size, traffic):
         done.wait()
         ends.append(time.perf_counter())
 
-    if work is follow:
+    if work is not join:
         Meeting(Call(member(0, size), detect_launch({}), HOST, (port,), WAIT.seconds), Reporter()).hold(finish)
         traffic[size] = calls.value / (size - 1)
     else:
@@ -105,9 +110,10 @@ def seconds(work, size, traffic):
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     traffic, taken = {}, {}
-    for size, repeats, target in ((1000, 15, "<= 2"), (10_000, 3, "none")):
+    for size, repeats, target in ((1000, 31, "<= 2"), (10_000, 5, "none")):
         sides = (lambda size=size, work=work: seconds(work, size, traffic) for work in (follow, join))
         ratio, taken[size], plain = pairs(*sides, repeats)
+        seconds(follow_counted, size, traffic)
         show(
             f"roll call of {size:,} ranks / joining a TCPStore",
             f"{ratio:.2f}",

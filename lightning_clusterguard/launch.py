@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 
+CROWD = 500
+"""From this many ranks on, extra connections to rank 0 risk overflowing its accept queue."""
+
 
 class Starts(Enum):
     """Which processes the launcher started. Lightning starts the others."""

@@ -29,6 +29,7 @@ from .flavours import Flavour
 from .inspection import class_names, group_size
 
 DEFAULT_TIMEOUT_SECONDS = 1800.0
+_KNOWN_PACKAGES = ("lightning", "lightning_fabric", "pytorch_lightning", "lightning_clusterguard")
 _STORELESS_BACKENDS = ("mpi", "smddp", "fake")
 
 
@@ -47,7 +48,7 @@ _checked: _CheckedGroup | None = None
 def _is_lightnings(strategy: object, *methods: str) -> bool:
     """Whether the script's own subclass leaves all of `methods` alone. If not, we cannot know what they wait for."""
     owners = (next((base for base in type(strategy).__mro__ if name in vars(base)), None) for name in methods)
-    return all(owner.__module__.startswith(("lightning", "pytorch_lightning")) for owner in owners if owner)
+    return all(owner.__module__.partition(".")[0] in _KNOWN_PACKAGES for owner in owners if owner)
 
 
 def plan_call(flavour: Flavour, strategy: Any, launch: Launch, settings: Settings) -> Call | None:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..findings import Fix
-from ..launch import Launch, Starts
+from ..launch import CROWD, Launch, Starts
 from . import slurm_hosts
 from .hostlist import expand_counts
 from .slurm_task import OPT_OUT_NAMES, is_task
@@ -117,12 +117,13 @@ def _with_ports(env: Variables, task: Launch) -> Launch:
     job, step = env.hint("SLURM_JOB_ID"), env.hint("SLURM_STEP_ID", "SLURM_STEPID") or 0
     lightnings = 12910 if job is None else 15000 + job % 10000
     own = port_for(str(job), step)
+    # Hosts without this package come to Lightning's port, so the roll call prefers it while it is free.
+    may_move = task.starts is Starts.RANKS and (task.several_hosts or not step) and task.world_size < CROWD
     return replace(
         task,
         job_id=f"Slurm step {job}.{step}" if task.starts is Starts.RANKS else "",
         main_port=own if step else lightnings,
-        # Hosts without this package come to Lightning's port, so the roll call prefers it while it is free.
-        shared_ports=(lightnings, own) if task.starts is Starts.RANKS and (task.several_hosts or not step) else (),
+        shared_ports=(lightnings, own) if may_move else (),
     )
 
 

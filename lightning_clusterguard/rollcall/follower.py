@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from torch.distributed import TCPStore
 
+from ..launch import CROWD
 from ..report import position
 from ..rules.absence import Obstacle, rank_zero_missing
 from ..rules.conflicts import port_held
@@ -17,6 +18,7 @@ from .register import await_verdict, is_torchs_own, latest_round, sign_in
 NO_INVITATION_SECONDS = 2.0
 FINISHED_ROUND_SECONDS = 10.0
 SILENCE_SECONDS = 15.0
+LOOK_SECONDS = 5.0
 VERDICT_GRACE_SECONDS = 10.0
 
 
@@ -31,6 +33,9 @@ class Follower(Attendance):
         self._accepted_at: float | None = None
         self._patience = SILENCE_SECONDS + call.me.world_size * 0.005
         self._avoid_until: dict[int, float] = {}
+        # A crowd does not knock first. It leaves retrying to TCPStore, and `overdue` finds out what is in the way.
+        self._in_a_crowd = call.me.world_size >= CROWD
+        self._connecting, self._next_look = False, LOOK_SECONDS
 
     def attend(self) -> Round:
         failures = 0
@@ -38,7 +43,7 @@ class Follower(Attendance):
             for port in reversed(self.call.ports):
                 if self.waited < self._avoid_until.get(port, 0):
                     continue
-                if obstacle := network.knock(self.call.address, port):
+                if obstacle := not self._in_a_crowd and network.knock(self.call.address, port):
                     self.obstacle = obstacle
                     continue
                 try:
@@ -59,8 +64,14 @@ class Follower(Attendance):
     def _visit(self, port: int) -> Round | None:
         """The verdict, or None if rank 0 is not behind this port."""
         call = self.call
-        self._accepted_at = arrived = time.monotonic()
-        store = connect(call.address, port, seconds=4)
+        if self._in_a_crowd:
+            self._connecting = True
+            store = connect(call.address, port, seconds=call.timeout + 6 * VERDICT_GRACE_SECONDS)
+            self._connecting = False
+        else:
+            self._accepted_at = time.monotonic()
+            store = connect(call.address, port, seconds=4)
+        arrived = time.monotonic()
         for _ in self.pauses(longest=0.2):
             round_ = latest_round(store)
             self._accepted_at, here_for = None, time.monotonic() - arrived
@@ -94,10 +105,10 @@ class Follower(Attendance):
     def _take_part(self, store: TCPStore, round_: Round) -> Round | None:
         store.set_timeout(timedelta(seconds=self.call.timeout + 6 * VERDICT_GRACE_SECONDS))
         self.signed_in_at = time.monotonic()
-        line = sign_in(store, round_, self.call.me)
-        verdict = await_verdict(store, round_, line)
+        sign_in(store, round_, self.call.me)
+        verdict = await_verdict(store, round_, self.call.me)
         self.signed_in_at = None
-        if verdict.state == "superseded" or (verdict.state == "passed" and line > verdict.counted):
+        if verdict.state == "superseded":
             return None
         self.attended.add(round_.name)
         return verdict
@@ -108,6 +119,8 @@ class Follower(Attendance):
             # Rank 0 has waited longer than this rank, so its verdict comes first.
             late = now - signed_in_at > call.timeout + VERDICT_GRACE_SECONDS
             return self._give_up(Obstacle.FROZEN) if late else None
+        if self._connecting and self.waited > min(self._next_look, call.timeout):
+            self._look_at_the_connection()
         accepted_at = self._accepted_at
         silent_for = 0 if accepted_at is None else now - accepted_at
         if silent_for > min(self._patience, call.timeout / 2) and (
@@ -129,6 +142,13 @@ class Follower(Attendance):
                 rank_zero_missing(call.launch, call.address, call.ports[0], self.obstacle, self.waited, "warning")
             )
         return None
+
+    def _look_at_the_connection(self) -> None:
+        self._next_look = self.waited + LOOK_SECONDS
+        connected = network.is_connected(self.call.ports) and self._connecting
+        self._accepted_at = (self._accepted_at or time.monotonic()) if connected else None
+        if not connected and (self.speaks or self.waited > self.call.timeout):
+            self.obstacle = network.knock(self.call.address, self.port) or self.obstacle
 
     @property
     def speaks(self) -> bool:

@@ -70,7 +70,7 @@ class Leader(Attendance):
         ):
             return self._fail(register, [rank_zero_elsewhere(call.launch, call.me.host)], linger=False)
         judged, judge_at, first_fault_at = 0, 0.0, None
-        for _ in self.pauses(longest=0.01 if call.me.world_size < 100 else 0.05):
+        for _ in self.pauses(longest=0.005 + call.me.world_size * 0.00001):
             hurried = self.hurry
             register.read_new_lines()
             complete = len(members) >= call.me.world_size
@@ -105,8 +105,8 @@ class Leader(Attendance):
 
     def _confirm(self, register: Register, verdict: Round) -> Round:
         """A rank may have died since it signed in, and torch would wait for it in silence."""
-        for _ in self.pauses(longest=0.01):
-            if self.call.agents_store or register.all_informed(verdict.counted):
+        for _ in self.pauses(longest=0.005):
+            if self.call.agents_store or register.all_informed(len(register.members) - 1):
                 return verdict
             if self.waited > self.call.timeout + SETTLE_SECONDS * 2 or self.waited >= self.next_notice:
                 if late := self._keep_time(register, register.informed_members()):
@@ -172,5 +172,5 @@ class Leader(Attendance):
 def _linger(register: Register, expected: int) -> None:
     deadline = time.monotonic() + LINGER_SECONDS
     with contextlib.suppress(RuntimeError):
-        while time.monotonic() < deadline and not register.all_informed(max(expected, register.arrivals())):
+        while time.monotonic() < deadline and not register.all_informed(expected):
             time.sleep(0.05)

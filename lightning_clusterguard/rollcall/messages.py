@@ -10,17 +10,18 @@ SMALL_MESSAGE = 4096
 LARGE_MESSAGE = 1 << 21
 
 State = Literal["open", "passed", "failed", "aside", "superseded"]
+_ENCODER = json.JSONEncoder(separators=(",", ":"))
 _STATES = ("open", "passed", "failed", "aside", "superseded")
 
 
 def encode(value: object) -> str:
-    return json.dumps(value, separators=(",", ":"))
+    return _ENCODER.encode(value)
 
 
 def decode(message: bytes, limit: int = SMALL_MESSAGE) -> Any:
     if len(message) > limit:
         raise ValueError(f"a peer sent {len(message)} bytes, and the limit is {limit}")
-    return json.loads(message)
+    return json.loads(message.decode())
 
 
 def printable(text: object, length: int = 200) -> str:
@@ -41,6 +42,9 @@ def _findings_to_json(findings: tuple[Finding, ...]) -> list[object]:
 
 
 def _findings_from_json(rows: Any) -> tuple[Finding, ...]:
+    if not rows:
+        return ()
+
     def lines(texts: Any) -> list[str]:
         return [printable(text, 600) for text in texts[:12]]
 
@@ -53,7 +57,7 @@ def _findings_from_json(rows: Any) -> tuple[Finding, ...]:
 
 @dataclass(frozen=True)
 class Member:
-    """One rank's account of itself. Fields that a peer of another version lacks keep their defaults."""
+    """One rank's account of itself. It travels as a list, so a new field goes last."""
 
     rank: int
     world_size: int
@@ -81,19 +85,16 @@ class Member:
     """What this rank already knows to be wrong with itself."""
 
     def encode(self) -> str:
-        return encode({**vars(self), "faults": _findings_to_json(self.faults[:1])})
+        return encode([*{**vars(self), "faults": _findings_to_json(self.faults[:1])}.values()])
 
     @classmethod
     def decode(cls, message: bytes) -> "Member":
-        record = decode(message)
-        checked: dict[str, Any] = {name: check(record[name]) for name, check in _CHECKS.items() if name in record}
-        return cls(**checked)
+        return cls(*[check(value) for check, value in zip(_CHECKS, decode(message), strict=False)])
 
 
-_CHECKS: dict[str, Any] = {
-    field.name: number if field.type is int else printable if field.type is str else _findings_from_json
-    for field in fields(Member)
-}
+_CHECKS: list[Any] = [
+    number if field.type is int else printable if field.type is str else _findings_from_json for field in fields(Member)
+]
 
 
 @dataclass(frozen=True)
@@ -104,18 +105,14 @@ class Round:
     state: State
     job: str = ""
     host: str = ""
-    counted: int = 0
-    """How many followers the verdict covers."""
     findings: tuple[Finding, ...] = ()
 
     def encode(self) -> str:
-        return encode([self.name, self.state, self.job, self.host, self.counted, _findings_to_json(self.findings)])
+        return encode([self.name, self.state, self.job, self.host, _findings_to_json(self.findings)])
 
     @classmethod
     def decode(cls, message: bytes) -> "Round":
-        name, state, job, host, counted, findings, *_ = decode(message, 16 * SMALL_MESSAGE)
+        name, state, job, host, findings, *_ = decode(message, 16 * SMALL_MESSAGE)
         if state not in _STATES:
             raise ValueError("a peer sent an unknown state")
-        return cls(
-            printable(name), state, printable(job), printable(host), number(counted), _findings_from_json(findings)
-        )
+        return cls(printable(name), state, printable(job), printable(host), _findings_from_json(findings))

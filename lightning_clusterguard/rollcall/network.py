@@ -6,6 +6,7 @@ import socket
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from ..layout import is_loopback
 from ..rules.absence import Obstacle
@@ -102,18 +103,25 @@ def port_holder(port: int) -> str:
     return ""
 
 
-def hang_up(ports: tuple[int, ...], then: Callable[[], object]) -> None:
-    """End this process's connections to `ports`, and run `then`. Nothing else wakes a thread inside a TCPStore."""
+def _connections(ports: tuple[int, ...]) -> list[Any]:
     import psutil
 
+    return [link for link in psutil.Process().net_connections("tcp") if link.raddr and link.raddr.port in ports]
+
+
+def is_connected(ports: tuple[int, ...]) -> bool:
+    return any(link.status == "ESTABLISHED" for link in _connections(ports))
+
+
+def hang_up(ports: tuple[int, ...], then: Callable[[], object]) -> None:
+    """End this process's connections to `ports`, and run `then`. Nothing else wakes a thread inside a TCPStore."""
     # torch answers with pages of C++ frames, written straight to the descriptor.
     with open(os.dup(2), "wb") as errors, open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), 2)
         try:
-            for link in psutil.Process().net_connections("tcp"):
-                if link.raddr and link.raddr.port in ports and link.fd >= 0:
-                    with contextlib.suppress(OSError), socket.fromfd(link.fd, link.family, link.type) as connection:
-                        connection.shutdown(socket.SHUT_RDWR)
+            for link in _connections(ports):
+                with contextlib.suppress(OSError), socket.fromfd(link.fd, link.family, link.type) as connection:
+                    connection.shutdown(socket.SHUT_RDWR)
             then()
         finally:
             os.dup2(errors.fileno(), 2)

@@ -1,20 +1,30 @@
-"""The roll call's keys in a store, and the few calls on them. A follower makes six, whatever the size of the job."""
+"""The roll call's keys in a store, and the few calls on them. A follower makes four, whatever the size of the job."""
 
 import os
 from dataclasses import replace
 
+import torch
 from torch.distributed import Store
 
 from ..findings import Finding
 from .messages import Member, Round, State
 
 _LATEST = "clusterguard/latest"
-_BATCH = 1000
+# It reads a key in one round trip where `check` and `get` take three, but crashes torch 2.3.
+_COMPARE_SET_IS_SAFE = torch.__version__ >= "2.5"
+
+
+def _peek(store: Store, key: str) -> bytes | None:
+    """`get` would wait for the key."""
+    if not _COMPARE_SET_IS_SAFE:
+        return store.get(key) if store.check([key]) else None
+    value = store.compare_set(key, "?", "?")
+    return None if value == b"?" else value
 
 
 def latest_round(store: Store) -> Round | None:
-    # `get` alone would wait for the key. `compare_set` would save a call, but crashes torch 2.3.
-    return Round.decode(store.get(_LATEST)) if store.check([_LATEST]) else None
+    message = _peek(store, _LATEST)
+    return Round.decode(message) if message else None
 
 
 def is_torchs_own(store: Store) -> bool:
@@ -22,20 +32,22 @@ def is_torchs_own(store: Store) -> bool:
     return store.num_keys() > 0 and latest_round(store) is None
 
 
-def _key(round_: Round, *parts: object) -> str:
-    return "/".join(map(str, ("clusterguard", round_.name, *parts)))
+def _key(round_: Round, part: str) -> str:
+    return f"clusterguard/{round_.name}/{part}"
 
 
-def sign_in(store: Store, round_: Round, me: Member) -> int:
-    """Add this rank to the register, and return its line."""
-    line = store.add(_key(round_, "arrived"), 1)
-    store.set(_key(round_, line), me.encode())
-    return line
+def _append(store: Store, key: str, line: str) -> None:
+    """This needs no answer from the server, and so costs no round trip."""
+    store.append(key, f"{line}\n")  # type: ignore[attr-defined]
 
 
-def await_verdict(store: Store, round_: Round, line: int) -> Round:
+def sign_in(store: Store, round_: Round, me: Member) -> None:
+    _append(store, _key(round_, "members"), me.encode())
+
+
+def await_verdict(store: Store, round_: Round, me: Member) -> Round:
     verdict = Round.decode(store.get(_key(round_, "verdict")))
-    store.set(_key(round_, line, "informed"), "1")
+    _append(store, _key(round_, "informed"), str(me.rank))
     return verdict
 
 
@@ -49,42 +61,31 @@ class Register:
         if self.previous and self.previous.state == "open":
             store.set(_key(self.previous, "verdict"), replace(self.previous, state="superseded").encode())
         self.round = Round(os.urandom(6).hex(), "open", me.job, me.host)
-        self._informed = 0
+        self._read = 0
         store.set(_LATEST, self.round.encode())
 
-    def arrivals(self) -> int:
-        return self.store.add(_key(self.round, "arrived"), 0)
-
-    def read_new_lines(self) -> bool:
-        """Whether any were added to `members`."""
-        before, arrived = len(self.members), self.arrivals()
-        while len(self.members) <= arrived:
-            lines = range(len(self.members), min(len(self.members) + _BATCH, arrived + 1))
-            keys = [_key(self.round, line) for line in lines]
-            if not self.store.check(keys):
-                break
-            self.members += map(Member.decode, self.store.multi_get(keys))
-        return len(self.members) > before
+    def read_new_lines(self) -> None:
+        lines = _peek(self.store, _key(self.round, "members")) or b""
+        self.members += map(Member.decode, lines[self._read :].splitlines())
+        self._read = len(lines)
 
     def has_outsiders(self) -> bool:
         """Whether a rank has gone straight to torch's own start-up, which leaves a key of its own."""
-        return self.previous is None and self.store.num_keys() > 2 + self.arrivals()
+        return self.previous is None and self.store.num_keys() > 1 + self.store.check([_key(self.round, "members")])
 
     def close(self, state: State, findings: tuple[Finding, ...] = ()) -> Round:
-        self.round = replace(self.round, state=state, counted=len(self.members) - 1)
+        self.round = replace(self.round, state=state)
         verdict = replace(self.round, findings=findings[:8])
         self.store.set(_LATEST, self.round.encode())
         self.store.set(_key(self.round, "verdict"), verdict.encode())
         return verdict
 
+    def _informed(self) -> bytes:
+        return _peek(self.store, _key(self.round, "informed")) or b""
+
     def all_informed(self, followers: int) -> bool:
-        while self._informed < followers:
-            lines = range(self._informed + 1, min(self._informed + _BATCH, followers) + 1)
-            if not self.store.check([_key(self.round, line, "informed") for line in lines]):
-                return False
-            self._informed = lines[-1]
-        return True
+        return self._informed().count(b"\n") >= followers
 
     def informed_members(self) -> list[Member]:
-        lines = enumerate(self.members)
-        return [member for line, member in lines if not line or self.store.check([_key(self.round, line, "informed")])]
+        ranks = {0, *map(int, self._informed().split())}
+        return [member for member in self.members if member.rank in ranks]

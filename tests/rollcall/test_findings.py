@@ -145,7 +145,7 @@ def test_batch_counts(other, epoch, expected):
 
 
 def test_a_peers_text_is_shown_without_control_characters():
-    me = Member.decode(json.dumps({"rank": 1, "world_size": 2, "host": "a\x1b[2J\nb\u202e", "newer": 1}).encode())
+    me = Member.decode(json.dumps([1, 2, "a\x1b[2J\nb\u202e"]).encode())
     assert me.host == "a?[2J?b?"
     verdict = Round.decode(
         Round("r", "failed", findings=(Finding("CG501", "a\rb", ["\x07"], ["\x00"]),)).encode().encode()
@@ -155,7 +155,7 @@ def test_a_peers_text_is_shown_without_control_characters():
 
 @pytest.mark.parametrize(
     "message",
-    [b"\x80\x04K\x01.", b'{"rank": "1", "world_size": 2}', b'{"rank": -1, "world_size": 2}', b" " * 5000 + b"{}"],
+    [b"\x80\x04K\x01.", b'["1", 2]', b"[-1, 2]", b" " * 5000 + b"[1, 2]"],
 )
 def test_other_messages_are_rejected(message):
     with pytest.raises(ValueError, match=r"peer|decode"):

@@ -3,7 +3,6 @@
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from datetime import timedelta
 
 import psutil
@@ -39,6 +38,11 @@ def attend(rank, size, ports, start=lambda: None, timeout=60, job=""):
         return Meeting(call, Reporter()).hold(start).state
     except ClusterConfigError as refusal:
         return refusal.findings[0].code
+
+
+def arrivals(book):
+    book.read_new_lines()
+    return len(book.members) - 1
 
 
 def together(*ranks):
@@ -85,17 +89,17 @@ def test_a_followers_traffic_does_not_grow_with_the_job(port):
         store = TCPStore("127.0.0.1", 0, None, True)
         book, counted = register.Register(store, Member(0, size)), Counting(store)
         round_ = register.latest_round(counted)
-        line = register.sign_in(counted, round_, Member(1, size))
+        register.sign_in(counted, round_, Member(1, size))
         for rank in range(2, size):
             register.sign_in(store, round_, Member(rank, size))
         book.read_new_lines()
         book.close("passed")
-        assert (register.await_verdict(counted, round_, line).counted, len(book.members)) == (size - 1, size)
+        assert (register.await_verdict(counted, round_, Member(1, size)).state, len(book.members)) == ("passed", size)
         return counted.calls, counted.bytes
 
     (few_calls, few_bytes), (many_calls, many_bytes) = traffic(4), traffic(3000)
-    assert few_calls == many_calls == 6
-    assert many_bytes - few_bytes == len("2999") - len("3")
+    assert few_calls == many_calls == 4
+    assert many_bytes == few_bytes
 
 
 @pytest.mark.parametrize("without", [0, 1])
@@ -128,7 +132,7 @@ def test_under_torchrun_an_abandoned_round_is_superseded(port, monkeypatch):
     abandoned = register.Register(agent, Member(0, 5))
 
     def late():
-        while not abandoned.arrivals():
+        while not arrivals(abandoned):
             pass
         return attend(0, 2, (port,))
 
@@ -140,14 +144,14 @@ def test_another_job_on_the_port_is_refused_and_its_owner_unharmed(port):
     assert (
         together(lambda: attend(0, 2, (port,), job="ours"), lambda: attend(1, 2, (port,), job="ours")) == ["CG505"] * 2
     )
-    assert owner.arrivals() == 0
+    assert arrivals(owner) == 0
 
 
 def test_a_step_whose_first_port_is_taken_meets_on_its_own(port):
     owner = register.Register(TCPStore("127.0.0.1", port, None, True), Member(0, 2, job="theirs"))
     ports = (port, free_port())
     assert together(*(lambda r=r: attend(r, 2, ports, job="ours") for r in range(2))) == ["passed"] * 2
-    assert owner.arrivals() == 0
+    assert arrivals(owner) == 0
 
 
 def test_a_rank_that_comes_twice_after_the_start_stops_alone(port, monkeypatch):
@@ -155,6 +159,26 @@ def test_a_rank_that_comes_twice_after_the_start_stops_alone(port, monkeypatch):
     running = register.Register(TCPStore("127.0.0.1", port, None, True), Member(0, 2))
     running.close("passed")
     assert attend(1, 2, (port,)) == "CG505"
+
+
+def test_a_crowd_connects_without_knocking(port, monkeypatch):
+    monkeypatch.setattr(follower, "CROWD", 2)
+    monkeypatch.setattr(follower.network, "knock", None)
+    assert together(*(lambda r=r: attend(r, 4, (port,)) for r in range(4))) == ["passed"] * 4
+
+
+def test_a_crowd_still_says_what_is_in_the_way(port, monkeypatch):
+    for name, value in {"CROWD": 2, "LOOK_SECONDS": 0.1, "SILENCE_SECONDS": 0.5, "VERDICT_GRACE_SECONDS": 0}.items():
+        monkeypatch.setattr(follower, name, value)
+    with socket.create_server(("127.0.0.1", port)):
+        assert attend(1, 2, (port,), timeout=2) == "CG505"
+    call = Call(Member(1, 2), detect_launch({}), "127.0.0.1", (free_port(),), 1)
+    monkeypatch.setattr(follower, "VERDICT_GRACE_SECONDS", 0.2)
+    with pytest.raises(ClusterConfigError, match="the connection is refused"):
+        Meeting(call, Reporter()).hold(lambda: None)
+    for thread in threading.enumerate():
+        if thread.name == "clusterguard":
+            thread.join()
 
 
 def test_a_latecomer_learns_why(port, monkeypatch):
@@ -185,7 +209,7 @@ def test_a_rank_that_dies_after_signing_in_is_named(port):
         store = attendance.connect("127.0.0.1", port, seconds=30)
         while not (round_ := register.latest_round(store)):
             pass
-        register.sign_in(store, round_, replace(Member(1, 2), host="host1"))
+        register.sign_in(store, round_, Member(1, 2, "host1"))
 
     assert together(lambda: attend(0, 2, (port,), timeout=3), dies) == ["CG501", None]
 
@@ -193,7 +217,7 @@ def test_a_rank_that_dies_after_signing_in_is_named(port):
 def test_followers_stop_when_rank_zero_dies(port):
     def dies():
         book = register.Register(TCPStore("127.0.0.1", port, None, True), Member(0, 3))
-        while not book.arrivals():
+        while not arrivals(book):
             pass
 
     assert together(dies, lambda: attend(1, 3, (port,))) == [None, "CG502"]
