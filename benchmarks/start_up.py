@@ -20,13 +20,32 @@ from lightning_clusterguard.autoload import on_torch_import
 on_torch_import()
 print((time.perf_counter() - imported) / (imported - start))
 """
+# Whole imports differ by a tenth from run to run, which would drown the 1% in question. So Lightning is imported
+# once, and forks of that process build their first Trainer with and without everything of ours.
 FIRST_TRAINER = """
-import os, time
+import os, statistics, time
 start = time.perf_counter()
 import lightning
-lightning.Trainer(accelerator="cpu", logger=False)
-print(time.perf_counter() - start, flush=True)
-os._exit(0)
+imported = time.perf_counter() - start
+
+def rest(guarded):
+    reader, writer = os.pipe()
+    if os.fork() == 0:
+        start = time.perf_counter()
+        if guarded:
+            from lightning_clusterguard.autoload import Tripwire, on_torch_import
+            on_torch_import()
+            Tripwire.find_spec("lightning")
+        trainer = lightning.Trainer(accelerator="cpu", logger=False)
+        assert ("setup_environment" in vars(trainer.strategy)) == guarded
+        os.write(writer, str(time.perf_counter() - start).encode())
+        os._exit(0)
+    os.close(writer)
+    os.wait()
+    return float(os.read(reader, 100))
+
+guarded, plain = map(statistics.median, zip(*[(rest(True), rest(False)) for _ in range(15)]))
+print((imported + guarded) / (imported + plain))
 """
 
 
@@ -54,7 +73,7 @@ def step_seconds(mode):
     os.environ["CLUSTERGUARD"] = mode
     quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
     model = Timed()
-    lightning.Trainer(accelerator="cpu", strategy="ddp", max_epochs=1, **quiet).fit(model, [torch.ones(1, 4)] * 200)
+    lightning.Trainer(accelerator="cpu", strategy="ddp", max_epochs=1, **quiet).fit(model, torch.ones(200, 1, 4))
     return statistics.median(later - earlier for earlier, later in zip(model.times, model.times[1:], strict=False))
 
 
@@ -81,8 +100,8 @@ def validation():
 if __name__ == "__main__":
     share = statistics.median(python(HOOK, PLAIN) for _ in range(7))
     show("our hook's share of `import torch`", f"{share:.3%}", "<= 0.5%")
-    ratio, guarded, plain = pairs(lambda: python(FIRST_TRAINER, {}), lambda: python(FIRST_TRAINER, PLAIN), 31)
-    show("`import lightning` and a first Trainer()", f"{ratio:.3f}", "<= 1.02", f"{guarded:.3f} s / {plain:.3f} s")
+    ratio = statistics.median(python(FIRST_TRAINER, PLAIN) for _ in range(5))
+    show("`import lightning` and a first Trainer()", f"{ratio:.3f}", "<= 1.02")
 
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import cached_property
 
 CROWD = 500
 """From this many ranks on, extra connections to rank 0 risk overflowing its accept queue."""
@@ -76,7 +77,11 @@ class Launch:
     outer: "Launch | None" = None
     """The launch that this one runs inside, or that the script opted out of."""
 
-    @property
+    @cached_property
+    def largest_node(self) -> int | None:
+        return max(self.node_sizes, default=None)
+
+    @cached_property
     def uneven(self) -> bool:
         if self.node_sizes:
             return len(set(self.node_sizes)) > 1

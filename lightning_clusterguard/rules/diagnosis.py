@@ -66,7 +66,7 @@ def _among_ranks(launch: Launch, settings: Settings) -> Cause | None:
         return Cause.TOTAL_AS_DEVICES
     if _pinned_by_a_wrapper(launch, settings):
         return None
-    busiest = per_node if settings.auto_devices else max(launch.node_sizes, default=per_node)
+    busiest = per_node if settings.auto_devices else launch.largest_node or per_node
     if settings.visible_gpus and busiest > settings.visible_gpus:
         return Cause.GPU_BINDING if launch.gpu_binding else Cause.TOO_FEW_GPUS
     if settings.auto_devices:

@@ -13,7 +13,7 @@ from .wording import processes
 
 
 def _on_a_node(launch: Launch, settings: Settings) -> str:
-    return processes(launch, max(launch.node_sizes, default=started_layout(launch, settings.devices)[0]))
+    return processes(launch, launch.largest_node or started_layout(launch, settings.devices)[0])
 
 
 @rule("CG304")

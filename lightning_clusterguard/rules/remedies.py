@@ -60,7 +60,7 @@ def layout_fixes(launch: Launch, settings: Settings, *, script_first: bool = Fal
     if launch.starts is Starts.NODES:
         return _node_count_fixes(launch, settings)
     per_node, nodes = started_layout(launch, settings.devices)
-    short_of_gpus = gpus_needed(launch, settings, max(launch.node_sizes, default=per_node))
+    short_of_gpus = gpus_needed(launch, settings, launch.largest_node or per_node)
 
     to_script = None
     if settings.distributed:
