@@ -71,13 +71,16 @@ class Attendance:
         """Let go of the store, after the process group has started or the job has failed."""
 
     def pauses(self, longest: float) -> Iterator[None]:
-        """A loop that sleeps ever longer between its turns, each rank a little differently, until it is stopped."""
+        """A loop that sleeps ever longer between its turns, each rank a little differently, until it is stopped.
+
+        A pause is at most `longest` seconds, or a hundredth of the wait so far.
+        """
         pause = 0.001
         spread = 1 + self.call.me.rank / self.call.me.world_size
         while not self.stop.is_set():
             yield
             self.stop.wait(pause * spread)
-            pause = min(pause * 1.3, longest)
+            pause = min(pause * 1.3, max(longest, min(self.waited / 100, 2)))
 
     def notice_is_due(self) -> bool:
         due = self.waited >= self.next_notice

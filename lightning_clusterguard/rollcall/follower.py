@@ -53,7 +53,7 @@ class Follower(Attendance):
                     if self.signed_in_at is not None:
                         return self._give_up(Obstacle.GONE)
                     # An old store may close under us once. More than that is torch's to deal with.
-                    failures += port == self.call.ports[0] and len(self.call.ports) == 1
+                    failures += len(self.call.ports) == 1
                     self._avoid_until[port] = self.waited + 0.2
                 finally:
                     self._accepted_at = None
@@ -121,26 +121,29 @@ class Follower(Attendance):
             return self._give_up(Obstacle.FROZEN) if late else None
         if self._connecting and self.waited > min(self._next_look, call.timeout):
             self._look_at_the_connection()
-        accepted_at = self._accepted_at
-        silent_for = 0 if accepted_at is None else now - accepted_at
-        if silent_for > min(self._patience, call.timeout / 2) and (
-            self.waited > call.timeout or silent_for > self._patience
-        ):
-            if self.waited < call.timeout and self._patience < 60 and network.reverse_lookup_is_slow(call.address):
-                self._patience += 60
-            elif len(call.ports) == 1:
-                return failed(
-                    port_held(call.address, self.port, "a program that does not answer as torch's store does")
-                )
-            else:
-                self._accepted_at = None
-                network.hang_up(call.ports, then=lambda: time.sleep(0.2))
+        if verdict := self._judge_silence(now):
+            return verdict
         if self.waited > call.timeout:
             return self._give_up(self.obstacle)
         if self.notice_is_due() and self.speaks:
             self.notify(
                 rank_zero_missing(call.launch, call.address, call.ports[0], self.obstacle, self.waited, "warning")
             )
+        return None
+
+    def _judge_silence(self, now: float) -> Round | None:
+        """Something accepted the connection, and has not answered since."""
+        call, silent_for = self.call, now - (self._accepted_at or now)
+        out_of_time = self.waited > call.timeout
+        if silent_for <= (min(self._patience, call.timeout / 2) if out_of_time else self._patience):
+            return None
+        if not out_of_time and self._patience < 60 and network.reverse_lookup_is_slow(call.address):
+            self._patience += 60
+        elif len(call.ports) == 1:
+            return failed(port_held(call.address, self.port, "a program that does not answer as torch's store does"))
+        else:
+            self._accepted_at = None
+            network.hang_up(call.ports, then=lambda: time.sleep(0.2))
         return None
 
     def _look_at_the_connection(self) -> None:

@@ -109,10 +109,12 @@ class Meeting:
         return outcome[0]
 
     def _end_thread(self) -> None:
-        # A thread that wakes inside torch while Python shuts down aborts the process.
+        """A thread that wakes inside torch while Python shuts down would abort the process."""
+        # Once torch's start-up has run, a connection to the port may be the process group's own.
+        may_hang_up = not (self.attendance.stop.is_set() or self.attendance.hurry)
         self.attendance.stop.set()
         self._thread.join(0.3)
-        if self._thread.is_alive() and not self.attendance.hurry:
+        if self._thread.is_alive() and may_hang_up:
             network.hang_up(self.call.ports, then=lambda: self._thread.join(0.5))
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import socket
+import struct
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -15,7 +16,11 @@ from ..rules.absence import Obstacle
 def knock(address: str, port: int) -> Obstacle | None:
     """What keeps a connection from being made. TCPStore would retry for a minute, and not say."""
     try:
-        socket.create_connection((address, port), timeout=2).close()
+        with socket.create_connection((address, port), timeout=2) as link:
+            if link.getsockname() == link.getpeername():
+                # The kernel gave this end the very port that rank 0 is about to bind. A reset frees it at once.
+                link.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                return Obstacle.REFUSED
     except (socket.gaierror, UnicodeError):
         return Obstacle.UNRESOLVED
     except ConnectionRefusedError:

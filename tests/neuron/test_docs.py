@@ -64,7 +64,8 @@ def test_every_code_is_listed_and_explained(tmp_path):
     ],
 )
 def test_each_extra_takes_its_stack_and_no_placeholder(stack, extra, real, other):
-    assert f"`{stack.install_command}`" in PAGE
+    # A finding names the installed package, and the page names the clone.
+    assert f"`{stack.install_command}`".replace("lightning-clusterguard[", ".[") in PAGE
     listed = re.search(rf"^{extra} = (.*)$", (ROOT / "pyproject.toml").read_text(), re.MULTILINE)[1]
     wanted = {one.name: one.specifier for one in map(Requirement, json.loads(listed))}
     assert list(wanted["torch-neuronx"].filter([real, other])) == [real]

@@ -181,6 +181,24 @@ def test_a_crowd_still_says_what_is_in_the_way(port, monkeypatch):
             thread.join()
 
 
+def test_a_stuck_thread_does_not_cost_the_process_group_its_store(port, monkeypatch):
+    released, stores = threading.Event(), []
+    monkeypatch.setattr(follower.Follower, "attend", lambda self: released.wait())
+    monkeypatch.setattr(follower.Follower, "overdue", lambda self: attendance.ASIDE)
+    try:
+        assert attend(1, 2, (port,), lambda: stores.append(TCPStore("127.0.0.1", port, None, True))) == "aside"
+        assert stores[0].add("alive", 1) == 1
+    finally:
+        released.set()
+
+
+def test_a_knock_that_meets_itself_leaves_the_port_free(port, monkeypatch):
+    connect = socket.create_connection
+    monkeypatch.setattr(socket, "create_connection", lambda to, timeout: connect(to, timeout, source_address=to))
+    assert follower.network.knock("127.0.0.1", port) is follower.Obstacle.REFUSED
+    socket.create_server(("127.0.0.1", port)).close()
+
+
 def test_a_latecomer_learns_why(port, monkeypatch):
     monkeypatch.setattr(leader, "LINGER_SECONDS", 30)
     assert together(lambda: attend(0, 3, (port,)), lambda: attend(1, 2, (port,))) == ["CG504"] * 2
