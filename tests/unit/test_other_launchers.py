@@ -163,3 +163,30 @@ def test_lightnings_exports_do_not_change_the_launch():
     assert (after.starts, after.num_nodes, after.started_by_lightning) == (before.starts, 2, 4)
     assert codes(variables, devices=3, num_nodes=2, group_size=4) == ["CG111"]
     assert detect_launch({**variables, **torchrun(2)}).started_by_lightning is None
+
+
+@pytest.mark.parametrize(
+    ("variables", "arguments"),
+    [
+        ({}, {"num_nodes": 2}),
+        ({**BY_HAND, "NODE_RANK": "2"}, {"num_nodes": 2}),
+        ({"GROUP_RANK": "1"}, {"devices": 2}),
+        ({"LOCAL_RANK": "0"}, {"devices": 2}),
+        ({"MASTER_PORT": "http"}, {"devices": 2}),
+        ({"TORCHELASTIC_RUN_ID": "none", "LOCAL_RANK": "0"}, {"devices": 2}),
+        ({**srun(1), "SLURM_PROCID": ""}, {"devices": 2}),
+        ({**srun(1, 1), "MASTER_ADDR": "localhost"}, {"num_nodes": 2}),
+        ({**openmpi(1, 1), "MASTER_ADDR": "127.0.0.1"}, {"num_nodes": 2}),
+        (flux(1, 1), {"num_nodes": 2}),
+        (platforms(1)["Kubeflow-Trainer"], {"devices": 2, "num_nodes": 3}),
+        (platforms(1)["SkyPilot"], {"devices": 2}),
+        (platforms(1)["Generic"], {"devices": 1}),
+    ],
+)
+def test_fixes_of_variables_and_node_counts_are_accepted(variables, arguments):
+    (finding,) = findings(variables, **arguments)
+    fixes = [fix for fix in finding.help if fix.variables or fix.arguments]
+    assert fixes
+    for fix in fixes:
+        fixed = {name: value for name, value in {**variables, **fix.variables}.items() if value is not None}
+        assert codes(fixed, **{**arguments, **fix.arguments}) == [], fix
