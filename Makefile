@@ -16,7 +16,7 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed
 	tests/support/install-packages
-	$(BIN)/pytest -m 'not xla' --numprocesses 2 --dist worksteal
+	$(BIN)/pytest -m 'not xla' --numprocesses 2 --dist worksteal --disable-warnings
 
 test-xla:
 	tests/support/install-packages

@@ -4,7 +4,11 @@ import compileall
 import subprocess
 import sys
 
+from tests.support.shell import MINICLUSTER
+
 NAMES = ("start_up", "rollcall_scale", "launches", "check_speed")
+# TCPStore makes a reverse lookup at each connection. In a sealed network, no DNS server is asked or timed.
+OPEN_STORES = ("start_up", "rollcall_scale")
 
 # pip does this when it installs, but not for a checkout.
 compileall.compile_dir("lightning_clusterguard", quiet=1)
@@ -12,4 +16,5 @@ for name in sys.argv[1:] or NAMES:
     if name not in NAMES:
         sys.exit(f"no benchmark {name!r}; there are {', '.join(NAMES)}")
     print(f"== {name}", flush=True)
-    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
+    sealed = ["env", "SLURM=0", str(MINICLUSTER)] if name in OPEN_STORES else []
+    subprocess.run([*sealed, sys.executable, "-m", f"benchmarks.{name}"], check=True)

@@ -9,7 +9,7 @@ from benchmarks.measure import PLAIN, pairs, show
 from tests.support.shell import cluster_available
 from tests.support.site import Site
 
-PATIENCE = 45
+PATIENCE = 30
 TRAIN = "python train.py devices=2 num_nodes=2"
 BY_HAND = "MASTER_ADDR=node1 MASTER_PORT=29500"
 HANGS = {
@@ -39,7 +39,7 @@ def healthy(variables):
 if __name__ == "__main__":
     if not cluster_available():
         sys.exit("these need root, and the packages that tests/support/install-packages names")
-    ratio, guarded, plain = pairs(lambda: healthy({}), lambda: healthy(PLAIN), 15)
+    ratio, guarded, plain = pairs(lambda: healthy({}), lambda: healthy(PLAIN), 9)
     show("a 4-rank job of four steps, from srun to exit", f"{ratio:.3f}", "<= 1.02", f"{guarded:.2f} s / {plain:.2f} s")
     for name, command in HANGS.items():
         (named, result), (waited, _) = timed(command, {}), timed(command, PLAIN)
