@@ -1,10 +1,10 @@
 """Where a launch and the script's arguments meet: `"auto"` values, and launches that can mean two things."""
 
-import ipaddress
 from dataclasses import replace
 
 from .launch import Launch, Starts
 from .launchers import without_launcher
+from .launchers.addresses import is_loopback
 from .launchers.azureml import one_per_node
 from .launchers.variables import whole_number
 from .settings import Processes, Settings
@@ -82,13 +82,6 @@ def make_settings(
         processes=processes_of(strategy, per_node * nodes, notebook=notebook and nodes == 1),
         notebook=notebook,
     )
-
-
-def is_loopback(address: str | None) -> bool:
-    try:
-        return ipaddress.ip_address((address or "").strip("[]")).is_loopback
-    except ValueError:
-        return (address or "").lower().partition(".")[0] == "localhost"
 
 
 def as_meant(launch: Launch, settings: Settings) -> Launch:

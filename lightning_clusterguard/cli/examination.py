@@ -18,6 +18,7 @@ from ..autoload import Tripwire
 from ..findings import ClusterConfigError, Finding, count
 from ..launch import Launch, Starts
 from ..launchers import detect_launch
+from ..launchers.addresses import DEFAULT_PORT
 from ..layout import make_settings
 from ..neuron.host import describe_host
 from ..report import Reporter, position
@@ -146,7 +147,7 @@ def _hosts(members: list[Member]) -> list[dict[str, str]]:
 def _meet(launch: Launch, settings: Settings, examination: Examination, collector: Reporter) -> None:
     backend = "nccl" if settings.visible_gpus and dist.is_nccl_available() else "gloo"
     device = torch.device("cuda", launch.local_rank) if backend == "nccl" else torch.device("cpu")
-    address, port = launch.main_address or "127.0.0.1", launch.main_port or 29500
+    address, port = launch.main_address or "127.0.0.1", launch.main_port or DEFAULT_PORT
     seconds = config.rollcall_timeout() or PATIENCE_SECONDS
     rank, size = launch.rank, launch.world_size
     me = Member(

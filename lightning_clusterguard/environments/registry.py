@@ -2,6 +2,7 @@
 
 from typing import Any, TypeVar
 
+from ..launchers import PRIORITIES
 from ..plugins import load_plugins, warn_of_broken_plugin
 from . import classes
 from .guarded import GuardedEnvironment
@@ -12,21 +13,10 @@ DEFAULT_PRIORITY = 100
 
 _Class = TypeVar("_Class", bound=type)
 
-# Innermost launcher first.
 _priorities: dict[Any, float] = {
-    classes.GuardedTorchElasticEnvironment: 90,
-    classes.GuardedLSFEnvironment: 80,
-    classes.GuardedMPIEnvironment: 75,
-    classes.GuardedOpenMPIEnvironment: 70,
-    classes.GuardedHydraEnvironment: 65,
-    classes.GuardedFluxEnvironment: 60,
-    classes.GuardedSLURMEnvironment: 50,
-    classes.GuardedKubeflowEnvironment: 40,
-    classes.GuardedSageMakerEnvironment: 35,
-    classes.GuardedAzureMLEnvironment: 30,
-    classes.GuardedSkyPilotEnvironment: 25,
-    classes.GuardedAWSBatchEnvironment: 20,
-    classes.GuardedGenericEnvironment: 15,
+    **{cls: PRIORITIES[cls.launcher] for cls in GuardedEnvironment.__subclasses__() if cls.launcher in PRIORITIES},
+    # Where mpi4py is installed, it serves every MPI launcher.
+    classes.GuardedMPIEnvironment: PRIORITIES["openmpi"] + 5,
 }
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..layout import is_loopback
+from ..launchers.addresses import is_loopback
 from .launch_lines import LaunchLine, node_range
 from .layouts import Layout
 from .text import OWN_HOST, UNKNOWN, Text, computed

@@ -5,11 +5,12 @@ import signal
 from collections.abc import Sequence
 
 from ..launch import Launch, Starts
+from ..launchers.hostlist import compress_counts
 from ..settings import Requeue
 from .layouts import Job, Layout, number
 from .options import Options
 from .slurm_options import gpu_count
-from .slurm_variables import allocated_gpus, compress_counts
+from .slurm_variables import allocated_gpus
 from .trace import Run
 
 # What stands in for a value that the script computes: one that suits the launch.

@@ -1,8 +1,5 @@
 """The variables that Slurm gives a batch script and a task."""
 
-from collections.abc import Sequence
-from itertools import groupby
-
 from .layouts import Job, Layout, gpus_per_node
 from .options import Options
 from .shell.state import SUBMIT_FOLDER, Value
@@ -64,9 +61,3 @@ def task_variables(job: Job, options: Options, layout: Layout) -> dict[str, Valu
         "SLURM_GPUS_ON_NODE": _known(allocated_gpus(job, options, layout)),
         **dict.fromkeys(("SLURMD_NODENAME", "HOSTNAME"), (computed(UNKNOWN if layout.nodes == 1 else OWN_HOST),)),
     }
-
-
-def compress_counts(sizes: Sequence[int]) -> str:
-    """`2(x3),1`."""
-    runs = ((size, len(list(run))) for size, run in groupby(sizes))
-    return ",".join(f"{size}(x{length})" if length > 1 else str(size) for size, length in runs)

@@ -24,9 +24,24 @@ from . import (
 )
 from .variables import Variables
 
-# Innermost first: each may run inside those after it, and inherits their variables.
-_ORDER = (torchrun, jsrun, openmpi, hydra, flux, slurm, kubeflow, sagemaker, azureml, skypilot, awsbatch, generic)
+# Innermost first: each may run inside those after it, and inherits their variables. The numbers are the priorities
+# in the registry of environments, between which other packages place theirs.
+_ORDER = {
+    torchrun: 90,
+    jsrun: 80,
+    openmpi: 70,
+    hydra: 65,
+    flux: 60,
+    slurm: 50,
+    kubeflow: 40,
+    sagemaker: 35,
+    azureml: 30,
+    skypilot: 25,
+    awsbatch: 20,
+    generic: 15,
+}
 LAUNCHERS: dict[str, ModuleType] = {module.__name__.rpartition(".")[2]: module for module in _ORDER}
+PRIORITIES = {name: _ORDER[module] for name, module in LAUNCHERS.items()}
 
 
 def read_launcher(name: str, environ: Mapping[str, str]) -> Launch | None:

@@ -2,8 +2,9 @@
 
 from ..findings import Fix
 from ..launch import Launch
+from .asking import ask_for
 from .mpi import place
-from .variables import Variables, ask_for
+from .variables import Variables
 
 
 def read(env: Variables) -> Launch | None:

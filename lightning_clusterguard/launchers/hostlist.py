@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 
 MAX_ITEMS = 1_000_000
 
@@ -51,6 +52,12 @@ def expand_counts(text: str) -> tuple[int, ...]:
             raise ValueError(f"{piece!r} is no count such as 2 or 2(x3)")
         counts += [int(match[1])] * int(match[2] or 1)
     return tuple(counts)
+
+
+def compress_counts(sizes: Iterable[int]) -> str:
+    """The reverse of `expand_counts`."""
+    runs = ((size, len(list(run))) for size, run in groupby(sizes))
+    return ",".join(f"{size}(x{length})" if length > 1 else str(size) for size, length in runs)
 
 
 def ranges(numbers: Iterable[int], width: int = 0) -> list[str]:

@@ -5,8 +5,9 @@ import socket
 
 from ..findings import Fix
 from ..launch import Launch
+from .asking import ask_for
 from .mpi import place
-from .variables import Variables, ask_for
+from .variables import Variables
 
 
 def read(env: Variables) -> Launch | None:

@@ -4,15 +4,15 @@ import socket
 
 from ..findings import Fix
 from ..launch import Launch, Starts
-from .mpi import read_host_file
-from .variables import Variables, ask_for
+from .asking import ask_for
+from .variables import Variables
 
 
 def read(env: Variables) -> Launch | None:
     if not all(map(env.exists, ("LSB_JOBID", "LSB_DJOB_RANKFILE", "JSM_NAMESPACE_LOCAL_RANK", "JSM_NAMESPACE_SIZE"))):
         return None
     # One line a slot, after a first line for the launch node, which runs no task.
-    hosts = list(dict.fromkeys(read_host_file(env.text("LSB_DJOB_RANKFILE"))[1:]))
+    hosts = list(dict.fromkeys(env.file("LSB_DJOB_RANKFILE").split()[1:]))
     if not hosts:
         env.reject("LSB_DJOB_RANKFILE", "a readable file that lists the job's hosts")
     size = env.need("JSM_NAMESPACE_SIZE", least=1)

@@ -4,19 +4,11 @@ import contextlib
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from ..launch import Launch, Starts
+from .addresses import DEFAULT_PORT, port_for
 from .hostlist import iterate_hosts
-from .variables import DEFAULT_PORT, Variables, port_for
-
-
-def read_host_file(path: str | None) -> list[str]:
-    """One host a line, or none: schedulers often write such a file on the first node alone."""
-    try:
-        return Path(path or "").read_text(encoding="utf-8-sig", errors="replace").split()
-    except OSError:
-        return []
+from .variables import Variables
 
 
 def place(env: Variables, launch: Launch, job: str | None, *, scheduler_hosts: bool = True) -> Launch:
@@ -45,7 +37,7 @@ def _scheduler_hosts(env: Variables) -> tuple[str, Iterator[str]]:
         if hosts := env.text(name):
             return name, (word for word in hosts.split() if not re.fullmatch("[0-9]+", word))
     name = "PBS_NODEFILE" if "PBS_NODEFILE" in env else "LSB_DJOB_HOSTFILE"
-    return name, iter(read_host_file(env.text(name)))
+    return name, iter(env.file(name).split())
 
 
 def _node_rank(launch: Launch) -> int:

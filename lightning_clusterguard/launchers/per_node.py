@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from ..launch import Launch, Starts
-from .variables import DEFAULT_PORT, Variables
+from .addresses import DEFAULT_PORT
+from .variables import Variables
 
 
 def per_node(env: Variables, launch: Launch, nodes: int, node_rank: int) -> Launch:

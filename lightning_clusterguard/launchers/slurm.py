@@ -5,9 +5,11 @@ from dataclasses import replace
 from ..findings import Fix
 from ..launch import CROWD, Launch, Starts
 from . import slurm_hosts
+from .addresses import FALLBACK_PORT, port_for
+from .asking import ask_for
 from .hostlist import expand_counts
 from .slurm_task import OPT_OUT_NAMES, is_task
-from .variables import Variables, ask_for, port_for
+from .variables import Variables
 
 
 def read(env: Variables) -> Launch | None:
@@ -115,7 +117,7 @@ def _with_address(env: Variables, task: Launch) -> Launch:
 def _with_ports(env: Variables, task: Launch) -> Launch:
     """Lightning takes one port for the whole job. The first step keeps it, and each other step has its own."""
     job, step = env.hint("SLURM_JOB_ID"), env.hint("SLURM_STEP_ID", "SLURM_STEPID") or 0
-    lightnings = 12910 if job is None else 15000 + job % 10000
+    lightnings = FALLBACK_PORT if job is None else 15000 + job % 10000
     own = port_for(str(job), step)
     # Hosts without this package come to Lightning's port, so the roll call prefers it while it is free.
     may_move = task.starts is Starts.RANKS and (task.several_hosts or not step) and task.world_size < CROWD

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 from .hostlist import iterate_hosts
 from .variables import Variables
@@ -30,16 +29,9 @@ def host_of_rank_zero(env: Variables, hosts: str) -> tuple[str, str] | None:
     """The same for SLURM_PROCID 0, where a host file placed it."""
     if env.text("SLURM_DISTRIBUTION") not in (None, "arbitrary"):
         return None
-    return _first_among(_hostfile(env), hosts, "the first host of SLURM_HOSTFILE")
+    listed = re.sub(r"#.*|\*[0-9]+", "", env.file("SLURM_HOSTFILE"))  # node3*2 repeats a host
+    return _first_among(iterate_hosts(listed), hosts, "the first host of SLURM_HOSTFILE")
 
 
 def _first_among(candidates: Iterator[str], hosts: str, source: str) -> tuple[str, str] | None:
     return next(((host, source) for host in candidates if host in iterate_hosts(hosts)), None)
-
-
-def _hostfile(env: Variables) -> Iterator[str]:
-    try:
-        text = Path(env.text("SLURM_HOSTFILE") or "").read_text(encoding="utf-8-sig", errors="replace")
-    except OSError:
-        text = ""
-    return iterate_hosts(re.sub(r"#.*|\*[0-9]+", "", text))  # node3*2 repeats a host

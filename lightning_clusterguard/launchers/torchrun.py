@@ -2,7 +2,9 @@
 
 from ..findings import Fix
 from ..launch import Launch, Starts
-from .variables import Variables, ask_for
+from .addresses import FALLBACK_PORT
+from .asking import ask_for
+from .variables import Variables
 
 
 def read(env: Variables) -> Launch | None:
@@ -23,7 +25,7 @@ def read(env: Variables) -> Launch | None:
         node_rank=env.hint("GROUP_RANK") or 0,
         main_address="127.0.0.1",
         address_source="Lightning's default",
-        main_port=12910,
+        main_port=FALLBACK_PORT,
         seen_by_lightning=True,
     )
     return env.finish(launch)

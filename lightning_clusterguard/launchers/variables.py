@@ -1,25 +1,18 @@
-"""What the launcher files share: reading variables while keeping the evidence, and wording options."""
+"""Reads a launcher's variables, and keeps the evidence."""
 
 import re
-import zlib
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 
-from ..findings import Fix
 from ..launch import Launch, Malformed
 
-DEFAULT_PORT = 29500
 _WHOLE_NUMBER = re.compile(r"\+?[0-9]{1,18}")
 _READ_BY_LIGHTNING = ("NODE_RANK", "GROUP_RANK", "LOCAL_RANK", "STANDALONE_PORT", "CUDA_VISIBLE_DEVICES")
 
 
 def whole_number(text: str | None) -> int | None:
     return int(text) if text and _WHOLE_NUMBER.fullmatch(text.strip()) else None
-
-
-def port_for(name: str, offset: int = 0) -> int:
-    """A port below the ephemeral range, and clear of Lightning's and torchrun's own."""
-    return 25000 + (zlib.crc32(name.encode(errors="replace")) + offset) % 4000
 
 
 class Variables:
@@ -43,6 +36,13 @@ class Variables:
                 self._seen[name] = value
                 return value
         return None
+
+    def file(self, name: str) -> str:
+        """The content of the file that `name` gives, or none: schedulers often write one on the first node alone."""
+        try:
+            return Path(self.text(name) or "").read_text(encoding="utf-8-sig", errors="replace")
+        except OSError:
+            return ""
 
     def hint(self, *names: str) -> int | None:
         """A number that the launch can do without."""
@@ -68,11 +68,3 @@ class Variables:
         for name in _READ_BY_LIGHTNING:
             self.text(name)
         return replace(launch, variables=dict(self._seen), malformed=tuple(self._malformed.values()))
-
-
-def ask_for(title: str, options: Mapping[str, str | None]) -> Fix:
-    joint = {True: "=", False: " "}
-    wanted = [name + joint[name.startswith("--")] + value for name, value in options.items() if value is not None]
-    dropped = [f"`{name}`" for name, value in options.items() if value is None]
-    text = f"ask {title} for `{' '.join(wanted)}`"
-    return Fix(text + (f" and drop any {', '.join(dropped)}" if dropped else ""), options=options)

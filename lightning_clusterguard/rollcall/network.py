@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..layout import is_loopback
+from ..launchers.addresses import is_loopback
 from ..rules.absence import Obstacle
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ..findings import Finding, Fix, count
 from ..launch import Launch, Starts
 from ..launchers import ask_launcher
+from ..launchers.addresses import RENDEZVOUS_PORT
 from ..layout import started_layout
 from ..settings import Processes, Settings
 from .catalog import rule
@@ -201,7 +202,7 @@ def torchrun_on_every_task(launch: Launch, settings: Settings) -> Iterator[Findi
     elif launch.num_nodes == 1:
         headline = f"{started(step)}, but the torchrun on each runs alone"
         first = (step.main_address or "HOST").strip()
-        options = f"--nnodes={nodes} --rdzv-backend=c10d --rdzv-endpoint={first}:29400"
+        options = f"--nnodes={nodes} --rdzv-backend=c10d --rdzv-endpoint={first}:{RENDEZVOUS_PORT}"
         fix = Fix(f"give torchrun `{options}` without `--standalone`, and {passing(num_nodes=nodes)}")
     else:
         return

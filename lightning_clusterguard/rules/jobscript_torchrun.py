@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 from ..findings import Finding, Fix, Severity, count
 from ..jobscript.text import NOWHERE
-from ..launchers.variables import ask_for
+from ..launchers.addresses import RENDEZVOUS_PORT
+from ..launchers.asking import ask_for
 from .catalog import page
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ def _meeting(agents: "Agents", nodes: int | None) -> dict[str, str | None]:
     ):
         return {**size}
     stale = (name for name in ("standalone", "node-rank", "master-addr", "master-port") if name in agents.line.options)
-    rendezvous = {"--rdzv-backend": "c10d", "--rdzv-endpoint": f"{_FIRST_HOST}:29400"}
+    rendezvous = {"--rdzv-backend": "c10d", "--rdzv-endpoint": f"{_FIRST_HOST}:{RENDEZVOUS_PORT}"}
     return {**size, **rendezvous, **{f"--{name}": None for name in stale}}
 
 

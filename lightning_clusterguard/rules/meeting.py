@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from ..findings import Finding, Fix
 from ..launch import Launch, Malformed, Starts
-from ..launchers.variables import DEFAULT_PORT, whole_number
-from ..layout import is_loopback
+from ..launchers.addresses import DEFAULT_PORT, is_loopback
+from ..launchers.variables import whole_number
 from ..settings import Processes, Settings
 from .catalog import rule
 from .diagnosis import Cause, diagnose

@@ -12,6 +12,7 @@ import lightning_clusterguard as clusterguard
 from lightning_clusterguard import Finding, plugins
 from lightning_clusterguard.environments import classes, registry
 from lightning_clusterguard.integration import guard, request
+from lightning_clusterguard.launchers import LAUNCHERS
 from tests.support.expect import one_warning, refusal
 from tests.support.variables import batch_shell, flux, hydra, jsrun, openmpi, platforms, srun, torchrun
 
@@ -48,6 +49,12 @@ def test_the_innermost_launcher_is_selected(variables, name):
     selected = type(clusterguard.select_cluster_environment())
     assert selected.__name__ == f"Guarded{name}Environment"
     assert selected.is_of_cluster_type() is selected.detect() is True
+
+
+def test_the_registry_has_each_launcher_in_order_at_the_documented_priorities():
+    built_in = {cls.launcher: priority for cls, priority in registry._priorities.items() if cls.launcher in LAUNCHERS}
+    assert sorted(built_in, key=built_in.get, reverse=True) == list(LAUNCHERS)
+    assert (min(built_in.values()), built_in["slurm"], built_in["torchrun"]) == (15, 50, 90)
 
 
 @pytest.mark.parametrize("name", ["SLURM", "TorchElastic", "Lightning"])
