@@ -38,7 +38,7 @@ class Finding:
     """Whether other nodes may not see it, so that each node has to report it."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "notes", tuple(self.notes))
+        object.__setattr__(self, "notes", tuple(filter(None, self.notes)))
         object.__setattr__(self, "help", self.fixes)
 
     @property

@@ -12,7 +12,7 @@ from ..findings import Finding
 from ..launchers import detect_launch
 from ..launchers.variables import whole_number
 from ..layout import as_meant, count_devices, is_auto, make_settings
-from ..rules.catalog import RULES
+from ..rules import built_in_findings
 from .layouts import Job
 from .prediction import predict_requeue, predict_variables, visible_gpus
 from .program.reader import Program
@@ -116,7 +116,7 @@ class Judge:
         )
         launch = as_meant(launch, settings)
         # Other packages' rules are left out: they may import torch, or look at a machine that the job never runs on.
-        findings = [f for code in sorted(RULES) for f in RULES[code](launch, settings) if self._holds(f, bool(assumed))]
+        findings = [f for f in built_in_findings(launch, settings) if self._holds(f, bool(assumed))]
         notes = [
             f"`{name}` could not be determined, and is taken to be {value}, which suits the launch best"
             for name, value in assumed.items()

@@ -3,15 +3,11 @@
 import hashlib
 import socket
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from torch.distributed import Store
 
 from ..findings import Finding
-from .messages import LARGE_MESSAGE, Member, Round, decode, encode
-
-Groups = list[tuple[Any, list[Member]]]
-"""Each distinct value, with the ranks that hold it."""
+from .messages import LARGE_MESSAGE, Groups, Member, Round, decode, encode
 
 
 def compare(

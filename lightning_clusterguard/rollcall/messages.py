@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, fields
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from ..findings import Finding
 
@@ -11,7 +11,7 @@ LARGE_MESSAGE = 1 << 21
 
 State = Literal["open", "passed", "failed", "aside", "superseded"]
 _ENCODER = json.JSONEncoder(separators=(",", ":"))
-_STATES = ("open", "passed", "failed", "aside", "superseded")
+_STATES = get_args(State)
 
 
 def encode(value: object) -> str:
@@ -91,6 +91,9 @@ class Member:
     def decode(cls, message: bytes) -> "Member":
         return cls(*[check(value) for check, value in zip(_CHECKS, decode(message), strict=False)])
 
+
+Groups = list[tuple[Any, list[Member]]]
+"""Each distinct value, with the ranks that hold it."""
 
 _CHECKS: list[Any] = [
     number if field.type is int else printable if field.type is str else _findings_from_json for field in fields(Member)

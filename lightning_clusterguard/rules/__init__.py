@@ -10,12 +10,17 @@ from .catalog import RULES
 PLUGIN_GROUP = "lightning_clusterguard.rules"
 
 
-def judge(launch: Launch, settings: Settings) -> list[Finding]:
-    """Every finding of the built-in rules, in the order of their codes, then those of other packages."""
+def built_in_findings(launch: Launch, settings: Settings) -> list[Finding]:
+    """In the order of their codes."""
     if settings.neuron:
         from . import neuron_cores, neuron_host, neuron_runtime, neuron_workers  # noqa: F401  (few jobs need these)
 
-    findings = [finding for code in sorted(RULES) for finding in RULES[code](launch, settings)]
+    return [finding for code in sorted(RULES) for finding in RULES[code](launch, settings)]
+
+
+def judge(launch: Launch, settings: Settings) -> list[Finding]:
+    """Every finding of the built-in rules, then those of other packages."""
+    findings = built_in_findings(launch, settings)
     plugins = load_plugins(PLUGIN_GROUP)
     for name, rule in list(plugins.items()):
         try:

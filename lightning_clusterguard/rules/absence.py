@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from enum import Enum
 
-from ..findings import Finding, Severity
+from ..findings import Finding, Fix, Severity
 from ..launch import Launch, Starts
 from ..launchers.hostlist import expand_hosts
 from ..rollcall.messages import Member
 from .catalog import page
-from .meeting import export_address
 from .ranks import hosts, numbers
+from .remedies import export_address, exporting, unsetting
 
 
 class Obstacle(Enum):
@@ -46,13 +46,13 @@ def ranks_missing(
     verb = "has" if len(missing) == 1 else "have"
     headline = f"{numbers('rank', missing)}{where} {verb} not arrived after {seconds:.0f} s"
     notes = [f"{len(present)} of {me.world_size} ranks are waiting at {place}"]
-    fixes = _early_death(launch)
+    fixes: list[Fix | str] = [*_early_death(launch)]
     if elsewhere:
         notes.append(f"rank 0 runs on {me.host}, and cannot reach itself at that address")
-        fixes.insert(0, f"run `export MASTER_ADDR={me.host}` first")
+        fixes.insert(0, exporting({"MASTER_ADDR": me.host}))
     if launch.starts is not Starts.RANKS and "LOCAL_RANK" in launch.variables:
         notes.append(f"{launch.evidence('LOCAL_RANK')} was set, so Lightning started no processes")
-        fixes.insert(0, "run `unset LOCAL_RANK` first")
+        fixes.insert(0, unsetting("LOCAL_RANK"))
     if len({member.host for member in present}) == 1 and me.num_nodes > 1:
         fixes.append(f"check that the other nodes run the script, and can reach {place}")
     if severity == "error":

@@ -7,7 +7,7 @@ from ..launch import Launch, Starts
 from ..rollcall.messages import Member
 from .catalog import page
 from .ranks import MOST_GROUPS, grouped, hosts, numbers, side_by_side, who
-from .remedies import unsetting
+from .remedies import exporting, unsetting
 
 
 def conflicts(members: Sequence[Member], launch: Launch, complete: bool) -> list[Finding]:
@@ -81,7 +81,7 @@ def port_held(host: str, port: int, holder: str) -> Finding:
     A Slurm step that sets no MASTER_PORT moves to a port of its own instead.
     """
     other = port + 1 if port < 65535 else port - 1
-    fix = Fix(f"run `export MASTER_PORT={other}` first, or any other free port", variables={"MASTER_PORT": str(other)})
+    fix = exporting({"MASTER_PORT": str(other)}, ", or any other free port")
     return Finding("CG505", f"port {port} on {host} is held by {holder}", ["the ranks meet on this port"], [fix])
 
 
@@ -105,7 +105,7 @@ def unmatched_interface(variable: str, value: str, names: Sequence[str], host: s
     prefixes, exact names after `=`, and exclusions after `^`.
     """
     if not matches_an_interface(variable, value, names):
-        fixes = [Fix(f"run `export {variable}={route}` first", variables={variable: route})] if route else []
+        fixes = [exporting({variable: route})] if route else []
         headline = f"{variable}={value[:80]} matches no network interface of {host}"
         yield Finding("CG506", headline, [f"it has {', '.join(names)}"[:200]], [*fixes, unsetting(variable)])
 
@@ -128,7 +128,7 @@ def loopback_host_names(members: Sequence[Member], complete: bool) -> Iterator[F
         fix = Fix(f"set GLOO_SOCKET_IFNAME on each host: {choices}")
     else:
         name = routes[0][0] if routes else "<the interface between the hosts>"
-        fix = Fix(f"run `export GLOO_SOCKET_IFNAME={name}` first", variables={"GLOO_SOCKET_IFNAME": name})
+        fix = exporting({"GLOO_SOCKET_IFNAME": name})
     headline = (
         f"gloo would use a loopback address on {hosts(one.host for one in stuck)}, which other hosts cannot reach"
     )

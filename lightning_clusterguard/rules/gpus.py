@@ -29,7 +29,7 @@ def gpus_bound_to_tasks(launch: Launch, settings: Settings) -> Iterator[Finding]
             f"`{launch.gpu_binding}` shows each task {seen}, but the {_on_a_node(launch, settings)} of a node need all"
         )
         notes = [launch.evidence("CUDA_VISIBLE_DEVICES", "SLURM_GPUS_ON_NODE"), "Lightning picks a GPU by local rank"]
-        yield Finding("CG304", headline, list(filter(None, notes)), layout_fixes(launch, settings))
+        yield Finding("CG304", headline, notes, layout_fixes(launch, settings))
 
 
 @rule("CG305")
@@ -38,7 +38,7 @@ def more_tasks_than_gpus(launch: Launch, settings: Settings) -> Iterator[Finding
     if diagnose(launch, settings) is Cause.TOO_FEW_GPUS:
         seen = count(settings.visible_gpus or 0, "GPU")
         headline = f"{launch.title} started {_on_a_node(launch, settings)} on a node, but they see only {seen}"
-        notes = list(filter(None, [launch.evidence("CUDA_VISIBLE_DEVICES", "SLURM_GPUS_ON_NODE")]))
+        notes = [launch.evidence("CUDA_VISIBLE_DEVICES", "SLURM_GPUS_ON_NODE")]
         by_hand = Fix(f"start {settings.visible_gpus} a node, and {passing(devices=settings.visible_gpus)}")
         yield Finding("CG305", headline, notes, layout_fixes(launch, settings) or [by_hand], local=True)
 
@@ -61,7 +61,7 @@ def allocated_gpus_unusable(launch: Launch, settings: Settings) -> Iterator[Find
             passing(accelerator="cpu"),
         ]
         notes = [job.evidence("SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS", "SM_NUM_GPUS", "SKYPILOT_NUM_GPUS_PER_NODE")]
-        yield Finding("CG306", headline, list(filter(None, notes)), fixes, "warning", local=True)
+        yield Finding("CG306", headline, notes, fixes, "warning", local=True)
 
 
 @rule("CG307")

@@ -8,6 +8,7 @@ from ..jobscript.text import NOWHERE
 from ..launchers.addresses import RENDEZVOUS_PORT
 from ..launchers.asking import ask_for
 from .catalog import page
+from .remedies import ON_ONE_NODE
 
 if TYPE_CHECKING:
     from ..jobscript.agents import Agents
@@ -228,4 +229,4 @@ def idle_nodes(agents: "Agents") -> Finding | None:
     headline = f"the job has {nodes} nodes, but without srun {agents.line.kind} runs on the first alone"
     if agents.program_nodes == nodes:
         return Finding("CG616", headline, [f"the program has `num_nodes={nodes}`"], [_mended(agents, nodes)])
-    return Finding("CG616", headline, [], [ask_for("Slurm", {"--nodes": "1", "--ntasks": None})], "warning")
+    return Finding("CG616", headline, [], [ON_ONE_NODE], "warning")

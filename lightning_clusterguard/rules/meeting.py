@@ -9,7 +9,7 @@ from ..launchers.variables import whole_number
 from ..settings import Processes, Settings
 from .catalog import rule
 from .diagnosis import Cause, diagnose
-from .remedies import passing, unsetting, with_srun
+from .remedies import export_address, exporting, passing, unsetting, with_srun
 from .wording import asked
 
 
@@ -113,17 +113,6 @@ def loopback_on_several_hosts(launch: Launch, settings: Settings) -> Iterator[Fi
         yield Finding("CG204", headline, [f"the hosts are {shown.hosts[:200]}"] if shown.hosts else [], [fix])
 
 
-def export_address(launch: Launch, host: str = "<rank 0's host>") -> Fix:
-    assignment = f"MASTER_ADDR={host}"
-    how = {
-        "openmpi": f"give mpirun `-x {assignment}`",
-        "hydra": f"give mpiexec `-genv {assignment.replace('=', ' ')}`",
-    }
-    return Fix(
-        how.get(launch.launcher, f"run `export {assignment}` first, on every node"), variables={"MASTER_ADDR": host}
-    )
-
-
 @rule("CG205")
 def malformed_variables(launch: Launch, settings: Settings) -> Iterator[Finding]:
     """A variable that the launch needs is missing, or holds something unusable.
@@ -146,7 +135,7 @@ def malformed_variables(launch: Launch, settings: Settings) -> Iterator[Finding]
     names = [bad.name for bad in malformed]
     fixes = [Fix(f"correct whatever sets or drops {', '.join(names)}")]
     if names == ["MASTER_PORT"]:
-        fixes = [Fix(f"run `export MASTER_PORT={DEFAULT_PORT}` first", variables={"MASTER_PORT": str(DEFAULT_PORT)})]
+        fixes = [exporting({"MASTER_PORT": str(DEFAULT_PORT)})]
     elif launch.marker and settings.num_nodes == 1 and not settings.plugin and "MASTER_PORT" not in names:
         leftovers = unsetting(launch.marker, *(["LOCAL_RANK"] if "LOCAL_RANK" in launch.variables else []))
         fixes.append(Fix(f"if {launch.title} did not start this process, {leftovers}", variables=leftovers.variables))

@@ -8,7 +8,7 @@ from ..neuron.cores import NUM_CORES, VISIBLE
 from ..settings import Settings
 from .catalog import rule
 from .neuron_remedies import documented, fits, in_use, running, runtime_refuses, usable_counts
-from .remedies import passing, unsetting
+from .remedies import and_passing, exporting, passing, unsetting
 
 
 @rule("CG410")
@@ -75,7 +75,6 @@ def scattered_cores(launch: Launch, settings: Settings) -> Iterator[Finding]:
         headline = f"cores {', '.join(map(str, used))} are not {size} in a row from a multiple of {size}"
         fix = passing(devices=size)
         if cores.limited_by == VISIBLE:
-            block = f"0-{size - 1}"
-            fix = Fix(f"run `export {VISIBLE}={block}` first, and {fix}", fix.arguments, variables={VISIBLE: block})
+            fix = and_passing(exporting({VISIBLE: f"0-{size - 1}"}), devices=size)
         notes = [*host.evidence(cores.limited_by), "collectives may be slow, or refused"]
         yield Finding("CG412", headline, notes, [fix], "warning", local=True)

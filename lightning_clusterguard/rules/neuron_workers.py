@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from ..findings import Finding, Fix, count
+from ..findings import Finding, count
 from ..launch import Launch, Starts
 from ..settings import Settings
 from .catalog import rule
 from .neuron_remedies import documented, fits, in_use, nearest, running, runtime_refuses, usable_counts
+from .remedies import exporting
 from .wording import asked
 
 
@@ -86,6 +87,6 @@ def efa_variables(launch: Launch, settings: Settings) -> Iterator[Finding]:
     if missing := {name: value for name, value in wanted.items() if host.variables.get(name) != value}:
         words = " ".join(f"{name}={value}" for name, value in missing.items())
         notes = [*host.evidence(*missing), "collectives between nodes may hang or crawl"]
-        fix = Fix(f"run `export {words}` first, on each node", variables=missing)
+        fix = exporting(missing, ", on each node")
         headline = f"Neuron joins {settings.num_nodes} nodes over EFA, but lacks {words}"
         yield Finding("CG422", headline, notes, [fix], "warning", local=True)

@@ -1,14 +1,17 @@
-"""The fixes for a layout. Each mends all of it: the counts, the strategy and the GPUs."""
+"""The fixes that several rules offer. One for a layout mends all of it: the counts, the strategy and the GPUs."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from ..findings import Fix
 from ..launch import Launch, Starts
 from ..launchers import ask_launcher
+from ..launchers.asking import ask_for
 from ..layout import started_layout
 from ..settings import Processes, Settings
 
 AUTO: dict[str, object] = {"devices": "auto", "num_nodes": "auto"}
+ON_ONE_NODE = ask_for("Slurm", {"--nodes": "1", "--ntasks": None})
 
 
 def passing(**arguments: object) -> Fix:
@@ -16,14 +19,28 @@ def passing(**arguments: object) -> Fix:
     return Fix(f"pass `{words}`", arguments=arguments)
 
 
+def and_passing(fix: Fix, **arguments: object) -> Fix:
+    if not arguments:
+        return fix
+    return replace(fix, text=f"{fix}, and {passing(**arguments)}", arguments={**fix.arguments, **arguments})
+
+
+def exporting(variables: Mapping[str, str], more: str = "") -> Fix:
+    words = " ".join(f"{name}={value}" for name, value in variables.items())
+    return Fix(f"run `export {words}` first{more}", variables=variables)
+
+
 def unsetting(*names: str) -> Fix:
     return Fix(f"run `unset {' '.join(names)}` first", variables=dict.fromkeys(names))
 
 
-def both(first: Fix | None, arguments: dict[str, object]) -> Fix | None:
-    if first is None or not arguments:
-        return first
-    return replace(first, text=f"{first}, and {passing(**arguments)}", arguments=arguments)
+def export_address(launch: Launch, host: str = "<rank 0's host>") -> Fix:
+    fix = exporting({"MASTER_ADDR": host}, ", on every node")
+    passed_on = {
+        "openmpi": f"give mpirun `-x MASTER_ADDR={host}`",
+        "hydra": f"give mpiexec `-genv MASTER_ADDR {host}`",
+    }
+    return replace(fix, text=passed_on.get(launch.launcher, fix.text))
 
 
 def changes(settings: Settings, per_node: int, nodes: int) -> dict[str, object]:
@@ -52,7 +69,7 @@ def gpus_needed(launch: Launch, settings: Settings, per_node: int) -> int | None
 
 def relaunch(launch: Launch, settings: Settings, per_node: int, nodes: int) -> Fix | None:
     asked = ask_launcher(launch, per_node, nodes, gpus_needed(launch, settings, per_node))
-    return both(asked, changes(settings, per_node, nodes))
+    return asked and and_passing(asked, **changes(settings, per_node, nodes))
 
 
 def layout_fixes(launch: Launch, settings: Settings, *, script_first: bool = False) -> list[Fix]:
@@ -83,9 +100,10 @@ def layout_fixes(launch: Launch, settings: Settings, *, script_first: bool = Fal
 
 
 def _node_count_fixes(launch: Launch, settings: Settings) -> list[Fix]:
-    fixes = [passing(num_nodes=launch.num_nodes, **({} if settings.distributed else _strategy(settings)))]
+    strategy = {} if settings.distributed else _strategy(settings)
+    fixes = [passing(num_nodes=launch.num_nodes, **strategy)]
     if not settings.auto_layout:
-        fixes.append(passing(num_nodes="auto", **({} if settings.distributed else _strategy(settings))))
+        fixes.append(passing(num_nodes="auto", **strategy))
     if launch.launcher == "slurm" and settings.distributed:
         fixes.append(ask_launcher(launch, 1, settings.num_nodes) or fixes[0])
     return fixes
@@ -100,4 +118,4 @@ def with_srun(job: Launch, settings: Settings) -> Fix:
     gpus = gpus_needed(job, settings, settings.devices)
     if (gpus or not fits) and (asked := ask_launcher(job, settings.devices, settings.num_nodes, gpus)):
         fix = replace(fix, text=f"{fix}, and {asked}", options=asked.options)
-    return both(fix, _strategy(settings)) or fix
+    return and_passing(fix, **_strategy(settings))

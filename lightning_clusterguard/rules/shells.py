@@ -8,7 +8,7 @@ from ..launch import Launch, Starts
 from ..settings import Settings
 from .catalog import rule
 from .diagnosis import Cause, diagnose
-from .remedies import passing, with_srun
+from .remedies import ON_ONE_NODE, and_passing, passing, with_srun
 
 
 @rule("CG106")
@@ -61,13 +61,9 @@ def idle_nodes(launch: Launch, settings: Settings) -> Iterator[Finding]:
     if not (in_batch_job and nodes > 1 and settings.fitting and settings.distributed and settings.num_nodes == 1):
         return
     if diagnose(launch, settings) is None:
-        srun = with_srun(launch, replace(settings, num_nodes=nodes))
-        everywhere = replace(
-            srun, text=f"{srun}, and {passing(num_nodes=nodes)}", arguments={**srun.arguments, "num_nodes": nodes}
-        )
-        one_node = Fix("ask Slurm for `--nodes=1` and drop any `--ntasks`", options={"--nodes": "1", "--ntasks": None})
+        everywhere = and_passing(with_srun(launch, replace(settings, num_nodes=nodes)), num_nodes=nodes)
         headline = f"the job has {nodes} nodes, but without srun only the first trains"
-        yield Finding("CG107", headline, [launch.evidence("SLURM_JOB_NODELIST")], [everywhere, one_node], "warning")
+        yield Finding("CG107", headline, [launch.evidence("SLURM_JOB_NODELIST")], [everywhere, ON_ONE_NODE], "warning")
 
 
 @rule("CG109")

@@ -4,14 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from operator import attrgetter
-from typing import Any
 
-from ..findings import Finding, count
-from ..rollcall.messages import Member, number, printable
+from ..findings import Finding, Severity, count
+from ..rollcall.messages import Groups, Member, number, printable
 from .catalog import page
 from .ranks import grouped, side_by_side, who
-
-_Groups = Sequence[tuple[Any, list[Member]]]
 
 
 @page("CG511")
@@ -32,7 +29,7 @@ def unlike_software(members: Sequence[Member]) -> Iterator[Finding]:
 
 
 @page("CG512")
-def unlike_parameters(groups: _Groups, own_names: Sequence[str]) -> Iterator[Finding]:
+def unlike_parameters(groups: Groups, own_names: Sequence[str]) -> Iterator[Finding]:
     """Under DDP, the ranks built models with different parameters.
 
     Their number and shapes count, in order, and their names do not. Often a size is taken from each rank's own
@@ -61,7 +58,7 @@ class Epoch:
 
 
 @page("CG513")
-def unlike_batch_counts(groups: _Groups, epoch: Epoch) -> Iterator[Finding]:
+def unlike_batch_counts(groups: Groups, epoch: Epoch) -> Iterator[Finding]:
     """The ranks have different numbers of training batches, so those with more would wait for the others for ever.
 
     Nothing is said where `max_steps` ends the run first, where DDP's `Join` is active, or of loaders without a
@@ -77,5 +74,5 @@ def unlike_batch_counts(groups: _Groups, epoch: Epoch) -> Iterator[Finding]:
     rows = [(count(value["batches"], "batch"), members) for value, members in known]
     headline = f"the ranks have between {min(counts)} and {max(counts)} training batches an epoch"
     fixes = [f"pass `limit_train_batches={min(counts)}`", "give every rank as many samples, as DistributedSampler does"]
-    severity = "warning" if epoch.may_end_early or same_steps else "error"
-    yield Finding("CG513", headline, side_by_side(rows), fixes, severity)  # type: ignore[arg-type]
+    severity: Severity = "warning" if epoch.may_end_early or same_steps else "error"
+    yield Finding("CG513", headline, side_by_side(rows), fixes, severity)

@@ -44,4 +44,4 @@ def count_evidence(launch: Launch, settings: Settings) -> list[str]:
     if per_node.isdecimal() and int(per_node) * (launch.num_nodes or 1) > launch.world_size:
         note += f" (`--ntasks={launch.world_size}` overrides `--ntasks-per-node={per_node}`)"
     found = [f"`{devices_argument(settings)}` is {count(settings.devices, 'device')} here"]
-    return [*filter(None, [note]), *(found if settings.devices_given else [])]
+    return [note, *(found if settings.devices_given else [])]
