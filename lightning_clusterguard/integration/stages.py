@@ -66,7 +66,7 @@ class Stages:
         guard = self.guard
         with guard.reporter.stepping_aside():
             if guard.settings.fitting and guard.launch.slurm:
-                from .requeue import unasked_hpc_checkpoint
+                from .resume import unasked_hpc_checkpoint
 
                 path = args[0] if args else kwargs.get("checkpoint_path")
                 guard.judge(resumed_hpc_checkpoint=unasked_hpc_checkpoint(path, inspection.trainer_of(guard.strategy)))

@@ -1,7 +1,5 @@
 """The variables that a program's first rank would get. The launchers read them as they do at run time."""
 
-import re
-import signal
 from collections.abc import Sequence
 
 from ..launch import Launch, Starts
@@ -9,6 +7,7 @@ from ..launchers.hostlist import compress_counts
 from ..settings import Requeue
 from .layouts import Job, Layout, number
 from .options import Options
+from .signals import read_requeue
 from .slurm_options import gpu_count
 from .slurm_variables import allocated_gpus
 from .trace import Run
@@ -25,7 +24,6 @@ _FROM_THE_SCRIPT = {
     "SLURM_GPU_BIND": "",
     **dict.fromkeys(("NODE_RANK", "GROUP_RANK", "LOCAL_RANK", "RANK"), "0"),
 }
-_SIGNAL = re.compile(r"(?P<flags>[RB]{1,2}:)?(SIG)?(?P<name>\w+)(@[0-9]+)?", re.I)
 
 
 def launched_layout(run: Run) -> Layout:
@@ -87,21 +85,12 @@ def visible_gpus(run: Run, job: Job) -> int | None:
 def predict_requeue(run: Run, job: Job, launch: Launch, script: str) -> Requeue | None:
     """What becomes of the job's `--signal`, for a Trainer that is left to its default handling."""
     option = job.options.value("signal")
-    parts = _SIGNAL.fullmatch(option.chars) if option else None
-    if not parts:
-        return None
-    names = {str(member.value): member.name[3:] for member in signal.Signals}
-    name = names.get(parts["name"], parts["name"].upper())
-    if name in ("TERM", "INT", "KILL"):
-        return None
-    listens = launch.launcher == "slurm" and launch.seen_by_lightning
-    return Requeue(
-        option=parts[0],
-        signal=name,
-        to_batch_shell="B" in (parts["flags"] or "").upper(),
+    listens = "USR1" if launch.launcher == "slurm" and launch.seen_by_lightning else None
+    return read_requeue(
+        option.chars if option else "",
+        script,
         in_batch_shell=launch.starts is Starts.SHELL and run.command.chars == "exec",
-        script_traps=bool(re.search(r"^[^#\n]*\btrap\b", script, re.M)),
-        handled=listens and name == "USR1",
-        lightning_signal="USR1" if listens else None,
+        is_handled=lambda name: name == listens,
+        lightning_signal=listens,
         scontrol_found=True,
     )

@@ -87,6 +87,8 @@ def test_the_program_is_found_behind_wrappers(check_job, line):
         ("#SBATCH --ntasks-per-node=4 --gres=gpu:2\nsrun python train.py", "Trainer(devices=4)", "CG305"),
         ("#SBATCH -N1 -n2\nsrun bash -c 'python train.py --seed $SLURM_PROCID'", "Trainer(devices=1)", "1 node x 2"),
         ("#SBATCH -n1 --signal=USR2@60\nsrun python train.py", "Trainer(devices=1)", "CG312"),
+        ("#SBATCH -n1 --signal=12@60\nsrun python train.py", "Trainer(devices=1)", "CG312"),
+        ("#SBATCH -n1 --signal=10@60\nsrun python train.py", "Trainer(devices=1)", "1 node x 1 task = 1 rank"),
         ("#SBATCH -n1 --signal=SIGUSR1@90\nsrun python train.py", "Trainer(devices=1)", "1 node x 1 task = 1 rank"),
         ("#SBATCH -n1 --signal=SIGUSR1@90\npython train.py", "Trainer(devices=1)", "CG311"),
         ("#SBATCH -n1 --signal=B:USR1@90\nexec python train.py", "Trainer(devices=1)", "no launcher"),

@@ -6,6 +6,7 @@ import pytest
 
 from lightning_clusterguard import GuardedSLURMEnvironment
 from lightning_clusterguard.integration.requeue import requeue_evidence
+from lightning_clusterguard.jobscript.signals import NUMBERS
 from lightning_clusterguard.launchers import detect_launch
 from tests.support.variables import batch_shell, srun, torchrun
 from tests.support.verdict import codes
@@ -94,6 +95,11 @@ def test_warnings_need_evidence(tmp_path, variables, script, scontrol, expected)
     finally:
         signal.signal(signal.SIGUSR1, before)
     assert codes(variables, requeue=requeue) == expected
+
+
+def test_signal_numbers_are_those_of_linux():
+    named = NUMBERS.keys() - {"STKFLT"}  # Python 3.10 lacks it.
+    assert {name: signal.Signals[f"SIG{name}"] for name in named}.items() <= NUMBERS.items()
 
 
 def test_the_log_version_is_still_the_job_id(tmp_path):
