@@ -3,7 +3,7 @@
 import sys
 from importlib.machinery import ModuleSpec
 
-_LIGHTNING = ("lightning", "lightning_fabric", "pytorch_lightning")
+LIGHTNING_PACKAGES = ("lightning", "lightning_fabric", "pytorch_lightning")
 
 
 class Tripwire:
@@ -13,7 +13,7 @@ class Tripwire:
 
     @classmethod
     def find_spec(cls, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if cls.armed and name.partition(".")[0] in _LIGHTNING:
+        if cls.armed and name.partition(".")[0] in LIGHTNING_PACKAGES:
             cls.armed = False
             _install()
         return None

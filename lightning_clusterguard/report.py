@@ -38,6 +38,17 @@ def position(launch: Launch) -> tuple[int, int]:
     return (launch.rank, launch.local_rank) if shares_log else (0, 0)
 
 
+def position_in_group(launch: Launch, rank: int) -> tuple[int, int]:
+    """`position`, for a process that knows its rank. The first of each log stays first, and so reports."""
+    in_log, on_node = position(launch)
+    return rank if in_log else 0, on_node
+
+
+def is_to_report(findings: Iterable[Finding], place: tuple[int, int]) -> bool:
+    rank, local_rank = place
+    return rank == 0 or (local_rank == 0 and any(finding.local for finding in findings))
+
+
 class Reporter:
     """Enforces findings for one Trainer or Fabric, which is judged several times on its way to the first step."""
 
@@ -67,16 +78,14 @@ class Reporter:
         kept = [finding for finding in findings if finding.code not in ignored and mode != "off"]
         if mode == "strict":
             kept = [replace(finding, severity="error") for finding in kept]
-        rank, local_rank = place
         if mode != "warn" and any(finding.severity == "error" for finding in kept):
             kept.sort(key=lambda finding: finding.severity != "error")
             error = ClusterConfigError(kept)
-            reports = rank == 0 or (local_rank == 0 and any(finding.local for finding in kept))
-            self.print_without_traceback(error, None if reports else rank)
+            self.print_without_traceback(error, None if is_to_report(kept, place) else place[0])
             raise error
         for finding in kept:
             key = (finding.code, finding.headline)
-            if key not in self._said and (rank == 0 or (local_rank == 0 and finding.local)):
+            if key not in self._said and is_to_report([finding], place):
                 self._said.add(key)
                 warn(finding)
 

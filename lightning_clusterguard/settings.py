@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .neuron.host import NeuronRequest
 
+DEFAULTS: dict[str, object] = {"devices": "auto", "num_nodes": 1, "accelerator": "auto", "strategy": "auto"}
+"""The arguments of Trainer and Fabric that decide the layout, with Lightning's defaults."""
+
 
 class Processes(Enum):
     """How a strategy gets its processes."""

@@ -12,9 +12,9 @@ from ..jobscript.options import Option, read_options
 from ..jobscript.slurm_options import SBATCH, invalid_values
 from ..jobscript.sources import UnreadableError
 from ..jobscript.text import Word, computed
+from ..settings import DEFAULTS
 from .formats import FORMATS, Refusal
 
-_SUPPLIED = ("devices", "num_nodes", "accelerator", "strategy")
 CLEAN, ERRORS, UNUSABLE = 0, 1, 2
 
 
@@ -73,7 +73,7 @@ def _sbatch_options(text: str) -> list[Option]:
 
 def run(args: argparse.Namespace) -> int:
 
-    supplied = {name: getattr(args, name) for name in _SUPPLIED if getattr(args, name) is not None}
+    supplied = {name: getattr(args, name) for name in DEFAULTS if getattr(args, name) is not None}
     request = Request(supplied, args.sbatch, {*config.ignored_codes(), *args.ignore})
     output = FORMATS[args.format](sys.stderr if args.diff else sys.stdout)
     status, faulty = CLEAN, []

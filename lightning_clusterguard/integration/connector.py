@@ -1,12 +1,12 @@
 """Lightning's connector with the guard around it."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
 from ..report import Reporter
 from .flavours import Flavour
 from .guard import Guard
+from .inspection import named_arguments
 from .request import Request, prepare
 from .stages import Stages
 
@@ -15,9 +15,7 @@ def build(flavour: Flavour, init: Callable[..., None], connector: object, args: 
     reporter = Reporter()
     request: Request | None = None
     with reporter.stepping_aside():
-        bound = inspect.signature(init).bind(*args, **kwargs)
-        bound.apply_defaults()
-        request = prepare(flavour, dict(bound.arguments), reporter)
+        request = prepare(flavour, named_arguments(init, args, kwargs), reporter)
     if request is None:
         return init(*args, **kwargs)
 

@@ -1,5 +1,6 @@
 """Trainer and Fabric, each under its two import names."""
 
+import os
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -24,6 +25,16 @@ class Flavour(NamedTuple):
         return getattr(
             self.module("accelerators"), "AcceleratorRegistry" if self.is_trainer else "ACCELERATOR_REGISTRY"
         )
+
+    def in_effect(self, arguments: dict[str, Any], name: str) -> Any:
+        """`fabric run` passes its options in variables, which win over the arguments."""
+        return arguments[name] if self.is_trainer else os.environ.get(f"LT_{name.upper()}", arguments[name])
+
+    def override(self, arguments: dict[str, Any], name: str, value: object) -> None:
+        """Set an argument so that no such variable wins over it."""
+        arguments[name] = value
+        if not self.is_trainer:
+            os.environ.pop(f"LT_{name.upper()}", None)
 
 
 FLAVOURS = (

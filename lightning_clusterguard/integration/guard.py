@@ -95,16 +95,12 @@ class Guard:
         precision = strategy.precision_plugin if self.flavour.is_trainer else strategy.precision
         self.settings = replace(
             self.settings,
+            accelerator=inspection.accelerator_name(strategy.accelerator),
             processes=processes,
             devices=len(getattr(strategy, "parallel_devices", None) or [None]),
             num_nodes=getattr(strategy, "num_nodes", self.settings.num_nodes if processes is Processes.SPAWNED else 1),
             precision=str(getattr(precision, "precision", "")),
         )
-        accelerator = inspection.accelerator_name(strategy.accelerator)
-        if accelerator != self.settings.accelerator:
-            # `fabric run --accelerator` overrides the argument.
-            self.written["accelerator"] = strategy.accelerator
-            self.settings = replace(self.settings, accelerator=accelerator, auto_accelerator=False, visible_gpus=None)
         in_use = getattr(strategy, "cluster_environment", self.environment)
         if in_use is not self.environment and self.settings.accelerator != "tpu":
             self.environment, self.selected = in_use, False

@@ -1,12 +1,17 @@
-"""Reading Lightning's accelerators and strategies, under either import name and without touching a device."""
+"""Reads Lightning's arguments and objects, under either import name and without touching a device."""
 
+import inspect
+import sys
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from ..autoload import LIGHTNING_PACKAGES
 from ..settings import Processes
 from .flavours import Flavour
 
+_KNOWN_PACKAGES = (*LIGHTNING_PACKAGES, "lightning_clusterguard")
 _ACCELERATORS = {
     "NeuronAccelerator": "neuron",
     "XLAAccelerator": "tpu",
@@ -16,8 +21,21 @@ _ACCELERATORS = {
 }
 
 
+def named_arguments(init: Callable[..., None], args: Any, kwargs: Any) -> dict[str, Any]:
+    """Every argument of a call, with its default where the call leaves it out."""
+    bound = inspect.signature(init).bind(*args, **kwargs)
+    bound.apply_defaults()
+    return dict(bound.arguments)
+
+
 def class_names(value: object) -> list[str]:
     return [base.__name__ for base in (value if isinstance(value, type) else type(value)).__mro__]
+
+
+def is_lightnings(value: object, *methods: str) -> bool:
+    """Whether the script's own subclass leaves all of `methods` alone. If not, we cannot know what they wait for."""
+    owners = (next((base for base in type(value).__mro__ if name in vars(base)), None) for name in methods)
+    return all(owner.__module__.partition(".")[0] in _KNOWN_PACKAGES for owner in owners if owner)
 
 
 def accelerator_class(flavour: Flavour, accelerator: object) -> Any:
@@ -43,6 +61,11 @@ def processes_of_instance(strategy: object) -> Processes:
     if getattr(strategy, "_start_method", "popen") != "popen" or {"XLAStrategy", "XLAFSDPStrategy"} & set(names):
         return Processes.SPAWNED
     return Processes.RANKS if "ParallelStrategy" in names and hasattr(strategy, "num_nodes") else Processes.UNKNOWN
+
+
+def in_a_notebook() -> bool:
+    """As Lightning tells, which then forks in place of running the script again."""
+    return hasattr(sys, "ps1") or bool(sys.flags.interactive)
 
 
 def group_size() -> int | None:

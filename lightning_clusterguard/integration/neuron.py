@@ -1,6 +1,5 @@
 """Settles Neuron before Lightning's connector runs. On a host with no chips, nothing more is imported."""
 
-import inspect
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -9,6 +8,7 @@ from ..neuron.accelerator import NeuronAccelerator
 from ..neuron.chips import find_chips
 from ..report import Reporter
 from .flavours import Flavour
+from .inspection import named_arguments
 
 if TYPE_CHECKING:
     from .neuron_choice import Choice
@@ -29,9 +29,7 @@ def settle_neuron(flavour: Flavour, arguments: dict[str, Any]) -> "Choice | None
 
 def build_unchecked(flavour: Flavour, init: Callable[..., None], args: Any, kwargs: Any) -> None:
     """With CLUSTERGUARD=off, a script that names Neuron still needs its strategy."""
-    bound = inspect.signature(init).bind(*args, **kwargs)
-    bound.apply_defaults()
-    arguments = dict(bound.arguments)
+    arguments = named_arguments(init, args, kwargs)
     if isinstance(_asked_accelerator(flavour, arguments), NeuronAccelerator):
         if choice := settle_neuron(flavour, arguments):
             choice.equip(arguments, Reporter())
@@ -39,17 +37,12 @@ def build_unchecked(flavour: Flavour, init: Callable[..., None], args: Any, kwar
 
 
 def _asked_accelerator(flavour: Flavour, arguments: dict[str, Any]) -> Any:
-    accelerator = getattr(arguments["strategy"], "_accelerator", None) or in_effect(flavour, arguments, "accelerator")
+    accelerator = getattr(arguments["strategy"], "_accelerator", None) or flavour.in_effect(arguments, "accelerator")
     registry = flavour.accelerator_registry
     # Another package may have taken the name first.
     if accelerator == "neuron" and "neuron" in registry and registry["neuron"]["accelerator"] is NeuronAccelerator:
         return NeuronAccelerator()
     return accelerator
-
-
-def in_effect(flavour: Flavour, arguments: dict[str, Any], name: str) -> Any:
-    """`fabric run` passes its options in variables, which win over the arguments."""
-    return arguments[name] if flavour.is_trainer else os.environ.get(f"LT_{name.upper()}", arguments[name])
 
 
 def _keep_torch_xla_from_asking_about_tpus() -> None:

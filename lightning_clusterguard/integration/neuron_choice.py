@@ -1,7 +1,5 @@
 """Whether a Trainer or Fabric on a Neuron host runs on Neuron, and with which strategy."""
 
-import os
-import sys
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,8 +15,7 @@ from ..report import Reporter
 from ..rules.neuron_host import OBSTACLES
 from ..settings import Settings
 from .flavours import Flavour
-from .inspection import class_names
-from .neuron import in_effect
+from .inspection import class_names, in_a_notebook
 
 
 @dataclass
@@ -35,12 +32,11 @@ class Choice:
             return
         self.accelerator.expect(self.request.positions, reporter)
         if stack and not self.request.foreign_strategy:
-            arguments["strategy"] = self._strategy(stack, arguments)
-            _consume(self.flavour, "LT_STRATEGY")
+            self.flavour.override(arguments, "strategy", self._strategy(stack, arguments))
 
     def _strategy(self, stack: Stack, arguments: dict[str, Any]) -> Any:
         flavour = self.flavour
-        given = in_effect(flavour, arguments, "strategy")
+        given = flavour.in_effect(arguments, "strategy")
         many = strategy_class(flavour, stack, distributed=True)
         if not isinstance(given, str):
             if not isinstance(given, OnCores):
@@ -51,16 +47,16 @@ class Choice:
             return many(**_registered(flavour, given)["init_params"])
 
         positions = _positions(flavour, arguments, self.request.host.cores.count) or [0]
-        nodes = str(in_effect(flavour, arguments, "num_nodes"))
+        nodes = str(flavour.in_effect(arguments, "num_nodes"))
         if len(positions) == 1 and nodes == "1":
             one = strategy_class(flavour, stack, distributed=False)
             # A position that no torch device can carry is refused with the others that do not exist.
             return one(device=one.runtime.device_at(min(positions[0], 127)))
-        return many(start_method="fork" if _in_a_notebook() and nodes == "1" else "popen")
+        return many(start_method="fork" if in_a_notebook() and nodes == "1" else "popen")
 
 
 def choose(flavour: Flavour, arguments: dict[str, Any], asked: Any) -> Choice | None:
-    strategy = in_effect(flavour, arguments, "strategy")
+    strategy = flavour.in_effect(arguments, "strategy")
     optional = not isinstance(asked, NeuronAccelerator)
     if optional and _names_its_own_devices(flavour, strategy):
         return None
@@ -79,9 +75,8 @@ def choose(flavour: Flavour, arguments: dict[str, Any], asked: Any) -> Choice | 
 
     accelerator = NeuronAccelerator() if optional else asked
     if not getattr(strategy, "_accelerator", None):
-        arguments["accelerator"] = accelerator
-        _consume(flavour, "LT_ACCELERATOR")
-    if _in_a_notebook() and arguments["devices"] == "auto":
+        flavour.override(arguments, "accelerator", accelerator)
+    if in_a_notebook() and arguments["devices"] == "auto":
         # As Lightning does with GPUs: forking fails once a cell has used the device.
         arguments["devices"] = 1
     return Choice(flavour, request, accelerator)
@@ -90,7 +85,7 @@ def choose(flavour: Flavour, arguments: dict[str, Any], asked: Any) -> Choice | 
 def _positions(flavour: Flavour, arguments: dict[str, Any], available: int) -> Any:
     """Empty for a `devices` that makes no sense, which the accelerator tells Lightning's connector."""
     with suppress(ValueError):
-        return parse_positions(in_effect(flavour, arguments, "devices"), available)
+        return parse_positions(flavour.in_effect(arguments, "devices"), available)
     return ()
 
 
@@ -113,13 +108,3 @@ def _names_its_own_devices(flavour: Flavour, strategy: Any) -> bool:
     """Such a script has said where it runs, so `accelerator="auto"` is only the default that it left alone."""
     kind = _registered(flavour, strategy)["strategy"] if isinstance(strategy, str) else strategy
     return "SingleDeviceStrategy" in class_names(kind) or bool(getattr(strategy, "parallel_devices", None))
-
-
-def _consume(flavour: Flavour, name: str) -> None:
-    """Fabric would put the option of `fabric run` in place of the object that was made from it."""
-    if not flavour.is_trainer:
-        os.environ.pop(name, None)
-
-
-def _in_a_notebook() -> bool:
-    return hasattr(sys, "ps1") or bool(sys.flags.interactive)

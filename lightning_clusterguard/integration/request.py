@@ -1,7 +1,6 @@
 """The connector's arguments before Lightning sees them: the environment goes in, and "auto" becomes numbers."""
 
 import os
-import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,9 +11,9 @@ from ..launch import Launch, Starts
 from ..launchers import detect_launch
 from ..layout import is_auto, make_settings
 from ..report import Reporter
-from ..settings import Settings
+from ..settings import DEFAULTS, Settings
 from .flavours import Flavour
-from .inspection import accelerator_class, accelerator_name, group_size, processes_of_instance
+from .inspection import accelerator_class, accelerator_name, group_size, in_a_notebook, processes_of_instance
 from .neuron import settle_neuron
 
 
@@ -23,7 +22,7 @@ class Request:
     arguments: dict[str, Any]
     """What Lightning gets."""
     written: dict[str, Any]
-    """`devices`, `num_nodes`, `accelerator` and `strategy` as the script gave them."""
+    """`devices`, `num_nodes`, `accelerator` and `strategy` as the script or `fabric run` gave them."""
     environment: lightning.ClusterEnvironment | None
     """None where Lightning is left to choose."""
     selected: bool
@@ -36,7 +35,7 @@ def prepare(flavour: Flavour, arguments: dict[str, Any], reporter: Reporter) -> 
     plugins = [] if plugins is None else list(plugins) if isinstance(plugins, Iterable) else [plugins]
     arguments["plugins"] = plugins
     neuron = settle_neuron(flavour, arguments)
-    written = {name: arguments[name] for name in ("devices", "num_nodes", "accelerator", "strategy")}
+    written = {name: flavour.in_effect(arguments, name) for name in DEFAULTS}
 
     environment = _given_environment(arguments)
     selected = bool(getattr(environment, "selected", False))
@@ -46,7 +45,7 @@ def prepare(flavour: Flavour, arguments: dict[str, Any], reporter: Reporter) -> 
 
     launch = launch_of(environment)
     settings = requested_settings(flavour, written, launch)
-    if is_auto(written["num_nodes"]):
+    if is_auto(arguments["num_nodes"]):
         arguments["num_nodes"] = settings.num_nodes if settings else 1
         if settings and settings.auto_devices:
             arguments["devices"] = settings.devices
@@ -56,7 +55,7 @@ def prepare(flavour: Flavour, arguments: dict[str, Any], reporter: Reporter) -> 
         settings = replace(
             settings,
             plugin=stock_plugin(environment),
-            precision=str(arguments["precision"] or "32-true"),
+            precision=str(flavour.in_effect(arguments, "precision") or "32-true"),
             neuron=neuron.request if neuron else None,
         )
         if isinstance(environment, GuardedEnvironment):
@@ -81,7 +80,6 @@ def requested_settings(flavour: Flavour, written: dict[str, Any], launch: Launch
     if name == "neuron" and available == 0:
         # Why there are none is for the rules to say, and they need settings to judge.
         available = 1
-    notebook = hasattr(sys, "ps1") or bool(sys.flags.interactive)
     settings = make_settings(
         launch,
         devices=len(placed) if placed else written["devices"],
@@ -89,7 +87,7 @@ def requested_settings(flavour: Flavour, written: dict[str, Any], launch: Launch
         accelerator=name,
         strategy=strategy.lower() if isinstance(strategy, str) else type(strategy).__name__,
         available=available,
-        notebook=notebook,
+        notebook=in_a_notebook(),
     )
     return settings and replace(
         settings,

@@ -85,7 +85,7 @@ class Stages:
         if guard.settings.distributed:
             # A RuntimeError here is the process group's, and ends the job as its next collective would.
             with guard.reporter.stepping_aside(except_for=RuntimeError):
-                from .rollcall import compare_parameters
+                from .comparison import compare_parameters
 
                 compare_parameters(guard.strategy, guard.launch, guard.reporter, module)
 
@@ -101,7 +101,7 @@ class Stages:
         guard, strategy = self.guard, self.guard.strategy
         if guard.settings.distributed:
             with guard.reporter.stepping_aside(except_for=RuntimeError):
-                from .rollcall import compare_batches
+                from .comparison import compare_batches
 
                 compare_batches(strategy, guard.launch, guard.reporter, inspection.trainer_of(strategy))
         with guard.reporter.stepping_aside():

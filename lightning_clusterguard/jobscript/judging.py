@@ -13,6 +13,7 @@ from ..launchers import detect_launch
 from ..launchers.variables import whole_number
 from ..layout import as_meant, count_devices, is_auto, make_settings
 from ..rules import built_in_findings
+from ..settings import DEFAULTS
 from .layouts import Job
 from .prediction import predict_requeue, predict_variables, visible_gpus
 from .program.reader import Program
@@ -20,7 +21,6 @@ from .program.trainers import Trainer
 from .program.values import Missing, Value, class_name, known, only, otherwise, plain
 from .trace import Run
 
-_DEFAULTS = {"devices": "auto", "num_nodes": 1, "accelerator": "auto", "strategy": "auto"}
 _STRATEGY_CLASSES = {"DDPStrategy": "ddp", "FSDPStrategy": "fsdp", "DeepSpeedStrategy": "deepspeed"}
 _MOST_CASES = 200
 
@@ -64,11 +64,11 @@ class Judge:
         mildest = min(verdicts, key=lambda v: (any(f.severity == "error" for f in v.findings), bool(v.findings)))
         unknown = {name for verdict in verdicts for name in verdict.unknown}
         if not mildest.findings and any(verdict.findings for verdict in verdicts):
-            varying = {name for name in _DEFAULTS if len({repr(getattr(case, name)) for case in cases}) > 1}
+            varying = {name for name in DEFAULTS if len({repr(getattr(case, name)) for case in cases}) > 1}
             unknown |= varying - {"strategy", "accelerator"} or varying
         if len(cases) > _MOST_CASES:
             return Verdict([], mildest.trainer, ("devices", "num_nodes"), None)
-        return replace(mildest, unknown=tuple(name for name in _DEFAULTS if name in unknown))
+        return replace(mildest, unknown=tuple(name for name in DEFAULTS if name in unknown))
 
     def _judge(self, case: Case) -> Verdict:
         run = self.run
@@ -142,7 +142,7 @@ def _without_stand_ins(finding: Finding) -> list[str]:
 
 
 def _cases(trainer: Trainer) -> Iterator[Case]:
-    values = (otherwise(trainer.arguments.get(name), known(default)) for name, default in _DEFAULTS.items())
+    values = (otherwise(trainer.arguments.get(name), known(default)) for name, default in DEFAULTS.items())
     for devices, num_nodes, accelerator, strategy in product(*values):
         name = None if accelerator.data is Missing.UNKNOWN else class_name(accelerator).lower() or "auto"
         for strategy_name in _strategies(strategy):

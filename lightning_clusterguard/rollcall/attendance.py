@@ -12,6 +12,7 @@ from torch.distributed import TCPStore
 from .. import config
 from ..findings import Finding
 from ..launch import Launch
+from ..launchers.addresses import DEFAULT_PORT
 from ..report import say
 from .messages import Member, Round
 
@@ -30,6 +31,12 @@ class Call:
     """The first is Lightning's. Rank 0 takes the first that is free."""
     timeout: float
     spawned: bool = False
+
+    @classmethod
+    def at_the_launchers_address(cls, me: Member, launch: Launch, timeout: float) -> "Call":
+        """For a process that has no Lightning environment to ask."""
+        ports = launch.shared_ports or (launch.main_port or DEFAULT_PORT,)
+        return cls(me, launch, launch.main_address or "127.0.0.1", ports, timeout)
 
     @property
     def agents_store(self) -> bool:

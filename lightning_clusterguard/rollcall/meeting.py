@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 
 from ..findings import ClusterConfigError
-from ..report import Reporter, position
+from ..report import Reporter, position_in_group
 from . import network
 from .attendance import ASIDE, Call, failed
 from .follower import Follower
@@ -80,8 +80,7 @@ class Meeting:
             return ASIDE
 
     def _enforce(self, verdict: Round) -> None:
-        rank, local_rank = position(self.call.launch)
-        place = (rank and self.call.me.rank, local_rank)
+        place = position_in_group(self.call.launch, self.call.me.rank)
         # A verdict without a name is this rank's own: rank 0 will not print it.
         alone = not verdict.name and (getattr(self.attendance, "speaks", True) or self.call.me.faults)
         self.reporter.enforce(verdict.findings, (0, 0) if alone else place)

@@ -8,6 +8,7 @@ import torch
 
 from lightning_clusterguard import ClusterConfigError, GuardedLightningEnvironment, GuardedSLURMEnvironment
 from lightning_clusterguard.integration import inspection
+from tests.connector.conftest import PRESENT, flavour
 from tests.support.expect import one_warning, refusal
 from tests.support.variables import batch_shell, srun, torchrun
 
@@ -82,6 +83,18 @@ def test_mps_runs_one_process(api, mac, name, accelerator):
     for fix in caught.value.findings[0].help:
         fresh = {"strategy": api.strategies.DDPStrategy()} if name == "instance" else {}
         assert api.build(**{**arguments, **fresh, **fix.arguments}).world_size == 1
+
+
+@pytest.mark.parametrize("name", [name for name in PRESENT if name.endswith("fabric")])
+def test_the_options_of_fabric_run_win_over_the_arguments(name):
+    fabric, variables = flavour(name), {**torchrun(2), "LT_DEVICES": "2", "LT_NUM_NODES": "1"}
+    assert fabric.build(variables, num_nodes="auto").world_size == 2
+    with pytest.raises(ValueError, match=r"(?i)precision") as caught:
+        fabric.build(precision="7")
+    assert not isinstance(caught.value, ClusterConfigError)
+    with refusal("CG101") as caught:
+        fabric.build({"LT_DEVICES": "3"})
+    assert "`devices=3`" in str(caught.value)
 
 
 def test_a_mac_may_run_ddp_on_its_cpu(api, mac):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from ...settings import DEFAULTS
 from ..files import Files, shown
 from ..sources import Source, UnreadableError
 from ..trace import Run
@@ -11,7 +12,7 @@ from .invocation import Invocation
 from .locating import locate_entry, with_imports
 from .modules import Project
 from .survey import Survey, imports_lightning, survey
-from .trainers import SETTINGS, Trainer, find_trainers
+from .trainers import Trainer, find_trainers
 from .values import Table, known, only
 
 _LIGHTNING_1 = ("gpus", "tpu_cores", "ipus", "num_processes", "distributed_backend")
@@ -61,4 +62,4 @@ def _from_command_line(invocation: Invocation) -> list[Trainer]:
         trainer = Trainer(arguments, command in ("fit", ""), flag_format="--trainer.{}={}")
     else:
         trainer = Trainer(hydra_config.overrides_only(invocation).table("trainer"))
-    return [trainer] if any(name in trainer.arguments.entries for name in SETTINGS) else []
+    return [trainer] if any(name in trainer.arguments.entries for name in DEFAULTS) else []

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from ...settings import DEFAULTS
 from ..text import NOWHERE
 from . import lightning_cli
 from .evaluation import Evaluator
@@ -12,7 +13,6 @@ from .modules import Module, Project, Site
 from .values import ABSENT, Table, known, only, otherwise
 from .yaml_values import read_word
 
-SETTINGS = ("devices", "num_nodes", "accelerator", "strategy")
 _LIGHTNING_CLASS = re.compile(
     r"(?:lightning|pytorch_lightning|lightning_fabric)\b[\w.]*\.(Trainer|Fabric|LightningCLI)"
 )
@@ -100,7 +100,7 @@ def _with_command_line(arguments: Table, evaluator: Evaluator) -> Table:
     for word in evaluator.invocation.arguments:
         key, value = word.text.split("=")
         name = key.chars.lstrip("+").removeprefix("trainer.")
-        if value and name in SETTINGS and name not in arguments.entries:
+        if value and name in DEFAULTS and name not in arguments.entries:
             arguments.entries[name] = read_word(value)
     return arguments
 
@@ -143,7 +143,7 @@ def _instantiated(evaluator: Evaluator, module: Module, call: ast.Call, fits: bo
     if not _LIGHTNING_CLASS.fullmatch(target) if isinstance(target, str) else not section.open:
         return None
     stored = Table(
-        {key: evaluator.stored(section.get(key), key) for key in {*section.entries, *SETTINGS}}, section.open
+        {key: evaluator.stored(section.get(key), key) for key in {*section.entries, *DEFAULTS}}, section.open
     )
     arguments = stored.merged(evaluator.keywords(module, call))
     flag_format = f"++{path.partition('.')[2]}.{{}}={{}}" if re.fullmatch(r"\w+(\.\w+)+", path) else ""
