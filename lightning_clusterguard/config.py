@@ -6,6 +6,7 @@ from typing import Literal
 
 Mode = Literal["on", "warn", "strict", "off"]
 
+VARIABLES = ("CLUSTERGUARD", "CLUSTERGUARD_IGNORE", "CLUSTERGUARD_ROLLCALL", "CLUSTERGUARD_TIMEOUT")
 _MODES: dict[str, Mode] = {
     **dict.fromkeys(("", "on", "1", "true", "yes"), "on"),
     **dict.fromkeys(("off", "0", "false", "no"), "off"),
@@ -22,8 +23,12 @@ def mode() -> Mode:
     return _MODES.get(_word("CLUSTERGUARD"), "on")
 
 
+def split_codes(text: str) -> list[str]:
+    return text.upper().replace(",", " ").split()
+
+
 def ignored_codes() -> set[str]:
-    return set(_word("CLUSTERGUARD_IGNORE").upper().replace(",", " ").split())
+    return set(split_codes(_word("CLUSTERGUARD_IGNORE")))
 
 
 def rollcall_enabled() -> bool:

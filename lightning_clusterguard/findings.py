@@ -56,6 +56,17 @@ def render(findings: Iterable[Finding]) -> str:
     return "\n\n".join(map(str, findings))
 
 
+def as_json(finding: Finding) -> dict[str, object]:
+    """As the commands print it."""
+    return {
+        "code": finding.code,
+        "severity": finding.severity,
+        "headline": finding.headline,
+        "notes": list(finding.notes),
+        "help": [fix.text for fix in finding.fixes],
+    }
+
+
 class ClusterConfigError(ValueError):
     """The launch cannot run as asked. `findings` holds every cause."""
 

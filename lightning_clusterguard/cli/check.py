@@ -21,7 +21,7 @@ CLEAN, ERRORS, UNUSABLE = 0, 1, 2
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("scripts", nargs="+", metavar="JOB_SCRIPT")
     output = parser.add_mutually_exclusive_group()
-    output.add_argument("--format", choices=("text", "json", "github"), default="text")
+    output.add_argument("--format", choices=FORMATS, default="text")
     output.add_argument("--diff", action="store_true", help="print each finding's first fix as a patch")
     parser.add_argument(
         "--ignore", type=_codes, action="extend", default=[], metavar="CODES", help="such as CG107,CG603"
@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _codes(text: str) -> list[str]:
-    codes = text.upper().replace(",", " ").split()
+    codes = config.split_codes(text)
     if not all(re.fullmatch("[A-Z]+[0-9]+", code) for code in codes):
         raise argparse.ArgumentTypeError(f"{text!r} is no list of codes such as CG107,CG603")
     return codes
@@ -62,7 +62,6 @@ def _devices(text: str) -> int | str:
 
 
 def _sbatch_options(text: str) -> list[Option]:
-
     options = read_options([Word(computed(word), computed(word)) for word in shlex.split(text)], SBATCH)
     reasons = [reason for _, reason in (*options.rejected, *invalid_values(options))]
     reasons += [f"`{word.text}` is not an option of sbatch" for word in (*options.foreign, *options.rest)]
@@ -72,7 +71,6 @@ def _sbatch_options(text: str) -> list[Option]:
 
 
 def run(args: argparse.Namespace) -> int:
-
     supplied = {name: getattr(args, name) for name in DEFAULTS if getattr(args, name) is not None}
     request = Request(supplied, args.sbatch, {*config.ignored_codes(), *args.ignore})
     output = FORMATS[args.format](sys.stderr if args.diff else sys.stdout)

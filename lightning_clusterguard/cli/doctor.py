@@ -4,7 +4,7 @@ import argparse
 import json
 from typing import Any
 
-from ..findings import count, render
+from ..findings import as_json, count, render
 
 MOST_HOST_LINES = 16
 
@@ -20,17 +20,7 @@ def run(args: argparse.Namespace) -> int:
     if examination.reports:
         facts, findings = examination.facts, examination.findings
         if args.format == "json":
-            rows = [
-                {
-                    "code": one.code,
-                    "severity": one.severity,
-                    "headline": one.headline,
-                    "notes": one.notes,
-                    "help": list(map(str, one.help)),
-                }
-                for one in findings
-            ]
-            print(json.dumps({**facts, "findings": rows}, indent=2))
+            print(json.dumps({**facts, "findings": list(map(as_json, findings))}, indent=2))
         else:
             print(_text(facts) + (f"\n\n{render(findings)}" if findings else ""))
     return int(any(finding.severity == "error" for finding in examination.findings))

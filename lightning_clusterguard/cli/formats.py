@@ -7,6 +7,7 @@ import sys
 from dataclasses import dataclass
 from typing import TextIO
 
+from ..findings import as_json
 from ..jobscript.report import Outcome, Problem, Report
 from ..jobscript.sources import Place
 
@@ -39,16 +40,15 @@ class Text:
             print(self._problem(problem, report.sources.place(problem.start)), end="\n\n", file=self._stream)
         unchecked = [outcome for outcome in report.outcomes if outcome.not_checked]
         for outcome in unchecked:
-            label = self._paint("not checked", "not checked")
-            print(
-                f"{report.sources.place(outcome.start)}: {label}: {_printable(outcome.not_checked)}", file=self._stream
-            )
+            self._line(report.sources.place(outcome.start), "not checked", outcome.not_checked)
         summaries = dict.fromkeys(outcome.summary for outcome in report.outcomes if not outcome.not_checked)
         if summaries and not report.problems:
-            print(f"{report.path}: {self._paint('ok', 'ok')}: {_printable('; '.join(summaries))}", file=self._stream)
+            self._line(report.path, "ok", "; ".join(summaries))
         elif not report.problems and not unchecked:
-            label = self._paint("not checked", "not checked")
-            print(f"{report.path}: {label}: no command that starts a Python program was found", file=self._stream)
+            self._line(report.path, "not checked", "no command that starts a Python program was found")
+
+    def _line(self, where: Place | str, label: str, text: str) -> None:
+        print(f"{where}: {self._paint(label, label)}: {_printable(text)}", file=self._stream)
 
     def _problem(self, problem: Problem, place: Place) -> str:
         finding = problem.finding
@@ -85,13 +85,8 @@ class Json(Text):
 
 
 def _finding(problem: Problem, place: Place) -> dict[str, object]:
-    finding = problem.finding
     return {
-        "code": finding.code,
-        "severity": finding.severity,
-        "headline": finding.headline,
-        "notes": list(finding.notes),
-        "help": [fix.text for fix in finding.fixes],
+        **as_json(problem.finding),
         "path": place.path,
         "line": place.line,
         "column": place.column,

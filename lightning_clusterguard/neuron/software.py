@@ -50,11 +50,11 @@ class Software:
 
 
 def find_software() -> Software:
-    version = _version("torch-neuronx")
+    version = version_of("torch-neuronx")
     # A build from source calls itself 0.1.0, and is known by the device that it has registered.
     from_source = _release(version) < _PLACEHOLDER and hasattr(sys.modules.get("torch"), "neuron")
     native = from_source or _release(version) >= _FIRST_NATIVE
-    plugin = is_installed("libneuronxla") and not _is_placeholder(_version("libneuronxla"))
+    plugin = is_installed("libneuronxla") and not _is_placeholder(version_of("libneuronxla"))
     found = {Stack.NATIVE: native, Stack.XLA: plugin and is_installed("torch_xla")}
     return Software(tuple(stack for stack in found if found[stack]), version)
 
@@ -63,7 +63,7 @@ def is_installed(module: str) -> bool:
     return sys.modules.get(module) is not None or find_spec(module) is not None
 
 
-def _version(distribution: str) -> str:
+def version_of(distribution: str) -> str:
     try:
         return metadata.version(distribution)
     except metadata.PackageNotFoundError:
