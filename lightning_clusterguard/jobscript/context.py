@@ -56,7 +56,7 @@ class Context:
 
     def _layout_origin(self, finding: Finding) -> Iterator[str]:
         job = self.trace.job
-        if [line.kind for line in self.run.lines] != ["srun"] or not finding.code.startswith("CG1"):
+        if self.run.launchers != ["srun"] or not finding.code.startswith("CG1"):
             return
         step = self.run.lines[0]
         for line in read_directives(self.script.text).disabled:

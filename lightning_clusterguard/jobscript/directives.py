@@ -4,15 +4,15 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from .options import Option, Options, read_options
-from .slurm_options import SBATCH, invalid_values
+from .options import Option, Options, from_variable, read_options, variable_for
+from .slurm_options import GPUS, SBATCH, invalid_values
 from .sources import normalise
 from .text import Text, Word, computed, join
 
 _DIRECTIVE = re.compile(r"#SBATCH|#SLURM(?=\s+-)")
 _LOOKALIKE = re.compile(r"\s*#(?P<disabled>[#\s!]*)SBATCH\s+-", re.I)
 _PIECE = re.compile(r"""\\(?P<escaped>.?)|"(?P<double>[^"]*)"|'(?P<single>[^']*)'|(?P<plain>[^\s"'\\#]+)""", re.A)
-_FROM_VARIABLES = ("gres", "gpus", "gpus-per-node", "gpus-per-task", "gpu-bind", "job-name", "signal", "export")
+_FROM_VARIABLES = (*GPUS, "job-name", "signal", "export")
 
 
 @dataclass
@@ -70,8 +70,8 @@ def read_directives(script: Text) -> Directives:
 def override(options: Options, variables: Mapping[str, str], command_line: Sequence[Option]) -> None:
     """sbatch puts its command line above `SBATCH_*` variables, and those above directives."""
     for name in _FROM_VARIABLES:
-        if value := variables.get("SBATCH_" + name.upper().replace("-", "_")):
-            options.given.append(Option(name, computed(value), (Word(computed(value), computed(value)),)))
+        if value := variables.get(variable_for("SBATCH", name)):
+            options.given.append(from_variable(name, computed(value)))
     options.given += command_line
 
 

@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from ..layout import count_devices
 from .layouts import Job, Layout, layout_of, number
-from .options import Grammar, Option, Options, read_options
+from .options import Grammar, Options, from_variable, read_options, variable_for
 from .shell.state import State
 from .text import Text, Word, computed
 
@@ -55,8 +56,8 @@ def read_torchrun(word: Word, words: Sequence[Word], state: State, gpus: int | N
     if len(options.rest) > 1 and not options.rest[0].text[-1:].known:
         options.incomplete, options.rest = True, options.rest[1:]
     for name in _TORCHRUN_VARIABLES:
-        if value := state.get("PET_" + name.upper().replace("-", "_")):
-            options.given.insert(0, Option(name, value, (Word(value, value),)))
+        if value := state.get(variable_for("PET", name)):
+            options.given.insert(0, from_variable(name, value))
     per_node = options.value("nproc-per-node") or computed(1)
     processes = gpus if per_node.chars == "gpu" else per_node.integer
     least, most = node_range(options.value("nnodes"))
@@ -76,7 +77,7 @@ def read_fabric(word: Word, words: Sequence[Word]) -> LaunchLine:
     options.rest = program
     devices = options.value("devices") or computed(1)
     nodes = options.value("num-nodes") or computed(1)
-    per_node = devices.chars.count(",") + 1 if "," in devices.chars and devices.known else devices.integer
+    per_node = count_devices(devices.chars, None) if devices.known else None
     return LaunchLine("fabric run", word, options, _agents(options, nodes.integer, per_node))
 
 
@@ -96,14 +97,12 @@ def read_mpirun(word: Word, words: Sequence[Word], job: Job, state: State) -> La
     while position := next((i + 1 for i, w in enumerate(kept) if _TWO_VALUES.fullmatch(w.chars)), 0):
         setting = kept[position : position + 2]
         if "env" in kept[position - 1].chars and len(setting) == 2:
-            state.variables[setting[0].chars] = (setting[1].text,)
-            state.exported.add(setting[0].chars)
+            state.export({setting[0].chars: (setting[1].text,)})
         del kept[position - 1 : position + 2]
     options = read_options(kept, MPIRUN)
     for name, value in (option.value.split("=") for option in options.given if option.name == "x"):
         if value:
-            state.variables[name.chars] = (value,)
-            state.exported.add(name.chars)
+            state.export({name.chars: (value,)})
     return LaunchLine("mpirun", word, options, _mpi_layout(options, job))
 
 

@@ -75,6 +75,15 @@ class Options:
 _PROGRAM = re.compile(r"(.*/)?(python[\d.]*|torchrun|bash|sh|env|singularity|apptainer|shifter|uv)|.*\.(py|sh)", re.S)
 
 
+def variable_for(prefix: str, option: str) -> str:
+    """`SLURM_NTASKS_PER_NODE` for `ntasks-per-node`."""
+    return f"{prefix}_{option.upper().replace('-', '_')}"
+
+
+def from_variable(name: str, value: Text) -> Option:
+    return Option(name, value, (Word(value, value),))
+
+
 def looks_like_program(word: Word) -> bool:
     return bool(_PROGRAM.fullmatch(word.chars))
 

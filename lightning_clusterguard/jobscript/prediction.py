@@ -38,7 +38,7 @@ def predict_variables(run: Run, job: Job, sizes: Sequence[int], *, in_job: bool)
         for name, stand_in in _FROM_THE_SCRIPT.items()
         if (text := run.state.get(name))
     }
-    total, kind = str(sum(sizes)), run.lines[-1].kind if run.lines else ""
+    total, kind = str(sum(sizes)), run.launcher
     hosts = "first-host" if len(sizes) == 1 else f"host[1-{len(sizes)}]"
     if in_job or kind == "srun":
         variables |= {"SLURM_JOB_ID": "1", "SLURM_JOB_NODELIST": hosts, "SLURM_NNODES": str(len(sizes))}

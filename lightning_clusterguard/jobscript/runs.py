@@ -18,7 +18,6 @@ from .program.values import Table, known, otherwise, plain
 from .report import Outcome, Problem
 from .slurm_variables import SIZE_NAMES, task_variables
 from .sources import Source
-from .text import join
 from .trace import Run, Trace
 from .wording import describe, left_open, needs
 
@@ -80,8 +79,8 @@ class RunChecker:
 
     def _check(self, run: Run, program: Program) -> Iterator[Problem | Outcome]:
         layout, context = launched_layout(run), Context(run, program, self.script, self.trace, self.files.sources)
-        launcher = run.lines[-1].kind if run.lines else ""
-        outcome = Outcome(run.start, shown(run.program.chars), layout, describe(run, layout, None), launcher=launcher)
+        summary = describe(run, layout, None)
+        outcome = Outcome(run.start, shown(run.program.chars), layout, summary, launcher=run.launcher)
         if slip := self._agent_slip(run, program):
             yield context.problem(slip, None)
         if slip and slip.severity == "error":
@@ -110,15 +109,12 @@ class RunChecker:
         return not (by_hand or self.trace.unparsed or (run.background and bool(run.lines)))
 
     def _agent_slip(self, run: Run, program: Program) -> Finding | None:
-        kinds = [line.kind for line in run.lines]
-        if not kinds or kinds[-1] not in ("torchrun", "fabric run") or kinds[:-1] not in ([], ["srun"], ["mpirun"]):
+        kinds = run.launchers
+        if run.launcher not in ("torchrun", "fabric run") or kinds[:-1] not in ([], ["srun"], ["mpirun"]):
             return None
         step = run.lines[0] if len(kinds) == 2 else None
         if step and run.lines[-1].undecided:
             return None
-        node_counts = {
-            str(plain(v)) for t in program.trainers for v in otherwise(t.arguments.get("num_nodes"), known(1))
-        }
         job = self.trace.job
         agents = Agents(
             run.lines[-1],
@@ -128,16 +124,14 @@ class RunChecker:
             environment_known=not run.state.opaque,
             varies_by_task=run.varies_by_task,
             # `fabric run` overrides the program's own.
-            program_nodes=whole_number(node_counts.pop())
-            if len(node_counts) == 1 and kinds[-1] == "torchrun"
-            else None,
+            program_nodes=_num_nodes(program) if run.launcher == "torchrun" else None,
             gpus_asked_by_task=gpus_per_node(job.options, job.layout) if "gpus-per-task" in job.options else None,
         )
         return judge_agents(agents)
 
     def _obstacle(self, run: Run, program: Program) -> str:
         """Why the launch cannot be put before the rules, if it cannot."""
-        kinds, job = [line.kind for line in run.lines], self.trace.job
+        kinds, job = run.launchers, self.trace.job
         if kinds not in _PREDICTED:
             return f"the layout under {' and '.join(f'`{kind}`' for kind in kinds)} is not predicted"
         if not kinds and not (self.in_job and (job.known or job.layout.nodes)):
@@ -146,9 +140,7 @@ class RunChecker:
             return "it depends on a condition which tasks start the program"
         if kinds == ["srun"]:
             given = task_variables(job, run.lines[0].options, run.lines[0].layout)
-            if any(
-                join(run.state.variables.get(n, ())).chars != join(given[n]).chars for n in SIZE_NAMES if n in given
-            ):
+            if run.state.has_changed(given.keys() & SIZE_NAMES, given):
                 return "the tasks change Slurm's variables"
         if program.survey.own_way and (program.trainers or program.survey.imports_lightning):
             return f"the program {program.survey.own_way}"
@@ -158,3 +150,10 @@ class RunChecker:
 def _may_train(run: Run, program: Program) -> bool:
     launched_unread = bool(run.lines) and run.kind != "command" and not program.readable
     return launched_unread or bool(run.line("torchrun", "fabric run"))
+
+
+def _num_nodes(program: Program) -> int | None:
+    """The one value that all of its Trainers have."""
+    values = (otherwise(trainer.arguments.get("num_nodes"), known(1)) for trainer in program.trainers)
+    counts = {str(plain(value)) for possible in values for value in possible}
+    return whole_number(counts.pop()) if len(counts) == 1 else None

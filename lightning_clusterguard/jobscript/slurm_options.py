@@ -41,7 +41,8 @@ SRUN = Grammar(
 
 COUNTS = ("ntasks", "ntasks-per-node", "ntasks-per-gpu", "cpus-per-task")
 LAYOUT = ("nodes", "ntasks", "ntasks-per-node", "ntasks-per-gpu")
-GPUS = ("gres", "gpus", "gpus-per-node", "gpus-per-task", "gpu-bind")
+GPU_COUNTS = ("gres", "gpus", "gpus-per-node", "gpus-per-task")
+GPUS = (*GPU_COUNTS, "gpu-bind")
 _EXCLUSIVE_PAIRS = (
     ("mem", "mem-per-cpu"),
     ("mem", "mem-per-gpu"),

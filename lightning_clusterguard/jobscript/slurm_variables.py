@@ -1,8 +1,9 @@
 """The variables that Slurm gives a batch script and a task."""
 
 from .layouts import Job, Layout, gpus_per_node
-from .options import Options
+from .options import Options, variable_for
 from .shell.state import SUBMIT_FOLDER, Value
+from .slurm_options import GPU_COUNTS
 from .text import OWN_HOST, PER_TASK, UNKNOWN, computed
 
 SIZE_NAMES = ("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NNODES", "SLURM_JOB_NUM_NODES", "SLURM_NTASKS_PER_NODE")
@@ -15,7 +16,7 @@ def _known(number: int | None) -> Value:
 
 def _echoes(options: Options) -> dict[str, Value]:
     given = ((name, options.value(name)) for name in (*_ECHOED, "job-name"))
-    return {"SLURM_" + name.upper().replace("-", "_"): (computed(value.chars),) for name, value in given if value}
+    return {variable_for("SLURM", name): (computed(value.chars),) for name, value in given if value}
 
 
 def _sizes(layout: Layout) -> dict[str, Value]:
@@ -27,14 +28,14 @@ def _sizes(layout: Layout) -> dict[str, Value]:
 
 def allocated_gpus(job: Job, step: Options | None = None, layout: Layout | None = None) -> int | None:
     """The GPUs of one node. An exclusive job holds all that the node has."""
-    if step and any(name in step for name in ("gres", "gpus", "gpus-per-node", "gpus-per-task")):
+    if step and any(name in step for name in GPU_COUNTS):
         return gpus_per_node(step, layout or Layout())
     return None if "exclusive" in job.options else gpus_per_node(job.options, job.layout)
 
 
 def batch_variables(job: Job) -> dict[str, Value]:
     variables = {
-        **{"SLURM_" + name.upper().replace("-", "_"): () for name in _ECHOED if job.known},
+        **{variable_for("SLURM", name): () for name in _ECHOED if job.known},
         **_echoes(job.options),
         **_sizes(job.layout),
         **dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID"), (computed(0),)),

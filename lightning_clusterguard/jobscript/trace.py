@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import cast
 
 from .files import Files
 from .launch_lines import LaunchLine, read_fabric, read_mpirun, read_torchrun
@@ -16,7 +15,7 @@ from .shell.state import State
 from .slurm_options import SRUN
 from .slurm_variables import SIZE_NAMES, allocated_gpus, batch_variables, task_variables
 from .sources import Source, UnreadableError
-from .text import PER_TASK, SPOOL, Text, Word, computed, hole, join
+from .text import PER_TASK, SPOOL, Text, Word, computed, hole
 from .wrappers import unwrap
 
 _PYTHON = re.compile(r"i?python[\d.]*")
@@ -47,7 +46,17 @@ class Run:
 
     @property
     def lines(self) -> tuple[LaunchLine, ...]:
-        return cast("tuple[LaunchLine, ...]", self.state.launchers)
+        return self.state.launchers
+
+    @property
+    def launchers(self) -> list[str]:
+        """The kind of each line, outermost first."""
+        return [line.kind for line in self.lines]
+
+    @property
+    def launcher(self) -> str:
+        """The innermost one, or "" if there is none."""
+        return self.lines[-1].kind if self.lines else ""
 
     def line(self, *kinds: str) -> LaunchLine | None:
         return next((line for line in reversed(self.lines) if line.kind in kinds), None)
@@ -79,8 +88,7 @@ def trace_script(script: Source, job: Job, files: Files, *, in_batch_job: bool) 
     tracer = _Tracer(job, files, script.path, in_batch_job)
     state = State(script_name=computed(os.path.abspath(script.path)), defaults=tracer.trace.defaults)
     if in_batch_job:
-        state.variables = dict(tracer.from_sbatch)
-        state.exported = set(state.variables)
+        state.export(tracer.from_sbatch)
         state.script_name = computed(SPOOL + "/slurm_script")
         if folder := job.options.value("chdir"):
             state.change_folder(folder)
@@ -134,8 +142,7 @@ class _Tracer:
             if name == "srun":
                 self._launch(command, self._srun(word, rest, state))
             elif name.partition(".")[0] in ("mpirun", "mpiexec"):
-                state.variables |= dict.fromkeys(_SETS_RANKS, (computed(PER_TASK),))
-                state.exported.update(_SETS_RANKS)
+                state.export(dict.fromkeys(_SETS_RANKS, (computed(PER_TASK),)))
                 self._launch(command, read_mpirun(word, rest, self.trace.job, state))
             elif name == "torchrun":
                 self._torchrun(command, word, rest)
@@ -162,7 +169,7 @@ class _Tracer:
     def _srun(self, word: Word, words: Sequence[Word], state: State) -> LaunchLine:
         options, job = read_options(words, SRUN), self.trace.job
         options.incomplete |= bool(options.rejected) or any(w.chars == ":" for w in options.rest)
-        if state.launchers or any(self._was_changed(name, state) for name in SIZE_NAMES):
+        if state.launchers or state.has_changed(SIZE_NAMES, self.from_sbatch):
             job = without_task_count(job)
         layout = predict_step(job, options)
         if not self._in_batch_job and "nodes" in options and "ntasks-per-node" in options:
@@ -175,19 +182,15 @@ class _Tracer:
         for item in (options.value("export") or computed("")).chars.split(","):
             name, equals, value = item.partition("=")
             exports |= {name: (computed(value),)} if equals else {}
-        state.variables |= exports
-        state.exported |= exports.keys()
+        state.export(exports)
         for option in ("chdir", "container-workdir"):
             if folder := options.value(option):
                 state.change_folder(folder)
         return line
 
-    def _was_changed(self, name: str, state: State) -> bool:
-        return join(state.variables.get(name, ())).chars != join(self.from_sbatch.get(name, ())).chars
-
     def _torchrun(self, command: Command, word: Word, words: Sequence[Word]) -> None:
         state = command.state
-        step = next((line for line in cast("tuple[LaunchLine, ...]", state.launchers) if line.kind == "srun"), None)
+        step = next((line for line in state.launchers if line.kind == "srun"), None)
         gpus = allocated_gpus(self.trace.job, step.options if step else None, step.layout if step else None)
         self._launch(command, read_torchrun(word, words, state, None if state.get("CUDA_VISIBLE_DEVICES") else gpus))
 

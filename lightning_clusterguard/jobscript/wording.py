@@ -10,7 +10,7 @@ from .trace import Run
 def describe(run: Run, layout: Layout, ranks: int | None) -> str:
     if not run.lines:
         return f"no launcher, Lightning runs {count(ranks, 'rank')}" if ranks else "no launcher"
-    described = layout.describe("task" if run.lines[-1].kind == "srun" else "process")
+    described = layout.describe("task" if run.launcher == "srun" else "process")
     return f"{described} = {count(ranks, 'rank')}" if ranks and layout.fixed else described
 
 
@@ -32,6 +32,6 @@ def left_open(run: Run, program: Program, layout: Layout, verdict: Verdict) -> s
     if run.lines and layout == Layout():
         return "the script does not show how many processes are started" + needs(run, layout)
     if run.lines and not layout.fixed and not verdict.follows_launcher:
-        hint = "; `--nodes` with `--ntasks-per-node` would" if run.lines[-1].kind == "srun" else ""
+        hint = "; `--nodes` with `--ntasks-per-node` would" if run.launcher == "srun" else ""
         return f"the script does not fix how many processes each node runs ({describe(run, layout, None)}){hint}"
     return ""

@@ -108,5 +108,4 @@ def _read_verb_options(words: Sequence[Word], wrapper: _Wrapper) -> Options:
 
 def _assign(word: Word, state: State) -> None:
     name, value = word.text.split("=")
-    state.variables[name.chars] = (value or hole(),)
-    state.exported.add(name.chars)
+    state.export({name.chars: (value or hole(),)})

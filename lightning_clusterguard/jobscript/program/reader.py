@@ -12,7 +12,7 @@ from .invocation import Invocation
 from .locating import locate_entry, with_imports
 from .modules import Project
 from .survey import Survey, imports_lightning, survey
-from .trainers import Trainer, find_trainers
+from .trainers import Trainer, cli_trainer, find_trainers
 from .values import Table, known, only
 
 _LIGHTNING_1 = ("gpus", "tpu_cores", "ipus", "num_processes", "distributed_backend")
@@ -56,10 +56,8 @@ def read_program(run: Run, files: Files, gpus: int | None) -> Program:
 def _from_command_line(invocation: Invocation) -> list[Trainer]:
     """Flags that only LightningCLI has, or Hydra overrides of the Trainer's own names, stand for an unread program."""
     words = [word.chars for word in invocation.arguments]
-    command = lightning_cli.subcommand(invocation)
-    if command or any(word.startswith("--trainer.") for word in words):
-        arguments = lightning_cli.trainer_arguments(invocation, Table(open=True))
-        trainer = Trainer(arguments, command in ("fit", ""), flag_format="--trainer.{}={}")
+    if lightning_cli.subcommand(invocation) or any(word.startswith("--trainer.") for word in words):
+        trainer = cli_trainer(invocation, Table(open=True))
     else:
         trainer = Trainer(hydra_config.overrides_only(invocation).table("trainer"))
     return [trainer] if any(name in trainer.arguments.entries for name in DEFAULTS) else []

@@ -9,6 +9,7 @@ from ...settings import DEFAULTS
 from ..text import NOWHERE
 from . import lightning_cli
 from .evaluation import Evaluator
+from .invocation import Invocation
 from .modules import Module, Project, Site
 from .values import ABSENT, Table, known, only, otherwise
 from .yaml_values import read_word
@@ -127,6 +128,10 @@ def _from_cli(evaluator: Evaluator, module: Module, call: ast.Call) -> Trainer:
         or "trainer_class" in given.entries
     ):
         defaults = Table(open=True)
+    return cli_trainer(invocation, defaults)
+
+
+def cli_trainer(invocation: Invocation, defaults: Table) -> Trainer:
     arguments = lightning_cli.trainer_arguments(invocation, defaults)
     fits = lightning_cli.subcommand(invocation) in ("fit", "")
     return Trainer(arguments, fits, flag_format="--trainer.{}={}")
@@ -140,7 +145,8 @@ def _instantiated(evaluator: Evaluator, module: Module, call: ast.Call, fits: bo
     config = only(evaluator.values(module, call.args[0]))
     section = config if isinstance(config, Table) else Table(open=True)
     target = only(section.get("_target_"))
-    if not _LIGHTNING_CLASS.fullmatch(target) if isinstance(target, str) else not section.open:
+    may_be_lightnings = _LIGHTNING_CLASS.fullmatch(target) if isinstance(target, str) else section.open
+    if not may_be_lightnings:
         return None
     stored = Table(
         {key: evaluator.stored(section.get(key), key) for key in {*section.entries, *DEFAULTS}}, section.open

@@ -227,8 +227,7 @@ class Shell:
         exports = dict(assigned_value(n, expander, state) for n in node.children if n.type == "variable_assignment")
         name, texts = words[0].chars, [word.text for word in words]
         if name in state.functions:
-            state.variables |= exports
-            state.exported |= exports.keys()
+            state.export(exports)
             return self._call(name, texts[1:], state)
         if name == "eval":
             state.opaque |= not all(text[:1].known for text in texts[1:2]) and "hook" not in words[1].written.chars

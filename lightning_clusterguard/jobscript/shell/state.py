@@ -1,13 +1,17 @@
 """What a shell knows at one point of a script."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from typing import TYPE_CHECKING
 
 from tree_sitter import Node
 
-from ..text import ANY_WORDS, UNKNOWN, Text, computed, hole
+from ..text import ANY_WORDS, UNKNOWN, Text, computed, hole, join
+
+if TYPE_CHECKING:
+    from ..launch_lines import LaunchLine
 
 SUBMIT_FOLDER = "/SLURM_SUBMIT_DIR"
 """Stands for the folder from which the job is submitted, until a file is looked for."""
@@ -45,7 +49,7 @@ class State:
     """Where a `${NAME:-default}` that was taken is written, with its name. All shells of a script share it."""
     opaque: bool = False
     """Whether code that was not read may have set variables."""
-    launchers: tuple[object, ...] = ()
+    launchers: "tuple[LaunchLine, ...]" = ()
     """What started this shell, outermost first. The shell only hands it on."""
     undecided: bool = False
     """Whether this point is reached only under a condition that could not be worked out."""
@@ -66,6 +70,13 @@ class State:
     def get(self, name: str) -> Text | None:
         value = self.variables.get(name)
         return value[0] if value else None
+
+    def has_changed(self, names: Iterable[str], before: Mapping[str, Value]) -> bool:
+        return any(join(self.variables.get(name, ())).chars != join(before.get(name, ())).chars for name in names)
+
+    def export(self, variables: Mapping[str, Value]) -> None:
+        self.variables |= variables
+        self.exported |= variables.keys()
 
     def change_folder(self, target: Text) -> None:
         self.folder = self.path_of(target)
