@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import os
 import socket
 import sys
 from collections.abc import Callable
@@ -12,6 +13,7 @@ import torch.distributed as dist
 from .. import config
 from ..findings import ClusterConfigError, Finding
 from ..launch import Launch, Starts
+from ..launchers import handover
 from ..report import Reporter
 from ..rollcall.attendance import Call
 from ..rollcall.meeting import Meeting
@@ -29,6 +31,7 @@ _STORELESS_BACKENDS = ("mpi", "smddp", "fake")
 
 def plan_call(flavour: Flavour, strategy: Any, launch: Launch, settings: Settings) -> Call | None:
     """How this rank attends, or None if there is no roll call to hold."""
+    parent = handover.take_parent(os.environ)
     if not (config.rollcall_enabled() and dist.is_available() and settings.distributed) or group_size() is not None:
         return None
     usual_start = is_lightnings(strategy, "setup_environment", "setup_distributed", "_setup_distributed")
@@ -62,6 +65,7 @@ def plan_call(flavour: Flavour, strategy: Any, launch: Launch, settings: Setting
         ports=launch.shared_ports if movable and launch.shared_ports else (port,),
         timeout=config.rollcall_timeout() or (own_timeout.total_seconds() if own_timeout else DEFAULT_TIMEOUT_SECONDS),
         spawned=settings.processes is Processes.SPAWNED,
+        parent=parent,
     )
 
 

@@ -4,6 +4,7 @@ One variable of ours keeps the originals, so that its children and a second Trai
 """
 
 import json
+import os
 from collections.abc import Mapping, MutableMapping
 
 VARIABLE = "CLUSTERGUARD_HANDOVER"
@@ -13,7 +14,18 @@ _OVERWRITTEN = ("MASTER_ADDR", "MASTER_PORT", "RANK", "NODE_RANK", "LOCAL_RANK",
 def record(environ: MutableMapping[str, str], world_size: int) -> None:
     if recall(environ)[1] is None:
         kept = {name: environ.get(name, "") for name in _OVERWRITTEN}
-        environ[VARIABLE] = json.dumps({"job": _job(environ), "world_size": world_size, "variables": kept})
+        note = {"job": _job(environ), "world_size": world_size, "variables": kept, "parent": os.getpid()}
+        environ[VARIABLE] = json.dumps(note)
+
+
+def take_parent(environ: MutableMapping[str, str]) -> int | None:
+    """The process in which Lightning started this one. It is told once: what a rank starts later may outlive it."""
+    if recall(environ)[1] is None:
+        return None
+    note = json.loads(environ[VARIABLE])
+    parent = note.pop("parent", None)
+    environ[VARIABLE] = json.dumps(note)
+    return parent if isinstance(parent, int) and parent != os.getpid() else None
 
 
 def recall(environ: Mapping[str, str]) -> tuple[Mapping[str, str], int | None]:

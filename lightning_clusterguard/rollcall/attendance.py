@@ -31,6 +31,8 @@ class Call:
     """The first is Lightning's. Rank 0 takes the first that is free."""
     timeout: float
     spawned: bool = False
+    parent: int | None = None
+    """The id of the process in which Lightning started this one."""
 
     @classmethod
     def at_the_launchers_address(cls, me: Member, launch: Launch, timeout: float) -> "Call":

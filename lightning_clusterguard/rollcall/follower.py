@@ -1,5 +1,6 @@
 """Every rank but 0: find rank 0's store, sign in, and wait for the verdict."""
 
+import os
 import time
 from datetime import timedelta
 from typing import ClassVar
@@ -8,7 +9,7 @@ from torch.distributed import TCPStore
 
 from ..launch import CROWD
 from ..report import position
-from ..rules.absence import Obstacle, rank_zero_missing
+from ..rules.absence import Obstacle, parent_ended, rank_zero_missing
 from ..rules.conflicts import port_held
 from . import network
 from .attendance import ASIDE, Attendance, Call, connect, failed
@@ -115,6 +116,8 @@ class Follower(Attendance):
 
     def overdue(self) -> Round | None:
         now, call = time.monotonic(), self.call
+        if call.parent and _has_ended(call.parent):
+            return failed(parent_ended(call.me, call.parent))
         if (signed_in_at := self.signed_in_at) is not None:
             # Rank 0 has waited longer than this rank, so its verdict comes first.
             late = now - signed_in_at > call.timeout + VERDICT_GRACE_SECONDS
@@ -162,3 +165,14 @@ class Follower(Attendance):
     def _give_up(self, obstacle: Obstacle) -> Round:
         call = self.call
         return failed(rank_zero_missing(call.launch, call.address, self.port, obstacle, self.waited, "error"))
+
+
+def _has_ended(parent: int) -> bool:
+    if os.getppid() == parent:
+        return False
+    import psutil  # A debugger or another wrapper may stand between the two.
+
+    try:
+        return bool(psutil.Process(parent).status() == psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return True

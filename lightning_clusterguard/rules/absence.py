@@ -106,3 +106,13 @@ def rank_zero_elsewhere(launch: Launch, host: str) -> Finding:
     headline = f"rank 0 runs on {host}, but the others look for it on {launch.main_address}"
     notes = [f"the address comes from {launch.address_source}"]
     return Finding("CG508", headline, notes, [export_address(launch, host)])
+
+
+@page("CG514")
+def parent_ended(me: Member, parent: int) -> Finding:
+    """The process that started this rank has ended, so the job can no longer be complete.
+
+    Without a launcher, Lightning starts a node's other ranks from its first. They outlive it if it is killed.
+    """
+    headline = f"process {parent} on {me.host} started rank {me.rank}, and ended before the ranks had met"
+    return Finding("CG514", headline, [], ["look above for its error, or for a sign that it ran out of memory"])

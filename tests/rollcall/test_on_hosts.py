@@ -18,6 +18,21 @@ def test_a_killed_rank_is_named_with_its_host(site):
     site.assert_refused("CG501", "rank 1 on node2 has not arrived", "--kill-on-bad-exit", "node3: task 2: Exited")
 
 
+def test_ranks_do_not_outlive_the_process_that_started_them(site):
+    site.write(
+        "killed.py",
+        """
+        import os, train
+        from lightning_clusterguard.integration import rollcall
+        if "LOCAL_RANK" not in os.environ:
+            rollcall.hold = lambda *_: os.kill(os.getpid(), 9)
+        train.main()
+    """,
+    )
+    site.run("set -o pipefail; python killed.py devices=2 2>&1 | cat", SLURM="0")
+    site.assert_refused("CG514", "started rank 1")
+
+
 def test_the_strategys_own_timeout_ends_the_wait(site):
     site.write(
         "impatient.py",
@@ -211,6 +226,33 @@ def test_later_trainers(site):
     site.run("srun -N1 -n2 python several.py")
     for job, ranks in (("first", 2), ("second", 2), ("alone", 1), ("third", 2)):
         site.assert_trained(ranks, job=job)
+
+
+def test_what_a_rank_starts_later_may_outlive_the_first(site):
+    site.write(
+        "chain.py",
+        """
+        import os, subprocess, sys, train
+        train.trainer().fit(train.Line("first"))
+        subprocess.Popen([sys.executable, "train.py", "devices=2"], env={**os.environ, "MASTER_PORT": "29511"})
+    """,
+    )
+    site.run("python chain.py devices=2 2>&1 | cat", SLURM="0")
+    site.assert_trained(2)
+
+
+def test_real_ranks_connect_as_a_crowd_does(site):
+    site.write(
+        "crowd.py",
+        """
+        import train
+        from lightning_clusterguard.rollcall import follower
+        follower.CROWD, follower.network.knock = 2, None
+        train.main()
+    """,
+    )
+    site.run("srun -N2 sh -c 'python crowd.py devices=1 num_nodes=2 outputs=$((1 + SLURM_PROCID))'")
+    site.assert_refused("CG512")  # Models are compared only after a roll call that passed.
 
 
 def test_a_group_that_the_script_started(site):
