@@ -246,8 +246,9 @@ def test_real_ranks_connect_as_a_crowd_does(site):
         "crowd.py",
         """
         import train
+        from lightning_clusterguard.launchers import slurm
         from lightning_clusterguard.rollcall import follower
-        follower.CROWD, follower.network.knock = 2, None
+        follower.CROWD = slurm.CROWD = 2
         train.main()
     """,
     )
