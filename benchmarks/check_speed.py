@@ -1,20 +1,13 @@
-"""How fast `clusterguard check` starts, and how it grows with the number of scripts.
+"""How fast `clusterguard check` starts, and how it grows with the number of scripts."""
 
-Usage: python benchmarks/check_speed.py
-Prints elapsed and processor time. It exits with 1 if a ratio of processor times, which other load on the machine
-hardly moves, misses its target.
-"""
-
-import compileall
 import resource
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-import lightning_clusterguard
+from benchmarks.measure import show
 
 ROUNDS = 5
 TARGETS = (("1 script", "import lightning", 1 / 20), ("1,000 scripts", "100 scripts", 10))
@@ -51,23 +44,16 @@ def write_jobs(folder, count):
     return [f"job{index}.sh" for index in range(count)]
 
 
-def clocks():
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return {"elapsed": time.perf_counter(), "processor": usage.ru_utime + usage.ru_stime}
-
-
-def seconds(command, folder):
-    start = clocks()
+def processor_seconds(command, folder):
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
     output = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
-    taken = {clock: now - start[clock] for clock, now in clocks().items()}
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
     if output.count(" ranks\n") != sum(word.endswith(".sh") for word in command):
         sys.exit(f"not every script was checked to the end:\n{output[:2000]}")
-    return taken
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
-def main():
-    # pip compiles what it installs, Lightning included. An editable install has not had that yet.
-    compileall.compile_dir(Path(lightning_clusterguard.__file__).parent, quiet=1)
+if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         jobs = write_jobs(Path(folder), 1000)
         check = [sys.executable, "-m", "lightning_clusterguard", "check"]
@@ -77,19 +63,7 @@ def main():
             "100 scripts": [*check, *jobs[:100]],
             "1,000 scripts": [*check, *jobs],
         }
-        rounds = [{name: seconds(command, folder) for name, command in commands.items()} for _ in range(ROUNDS)]
-    missed = False
-    for clock in ("elapsed", "processor"):
-        median = {name: statistics.median(times[name][clock] for times in rounds) for name in commands}
-        print(f"{clock} time, median of {ROUNDS}")
-        for name, value in median.items():
-            print(f"  {name:17} {value:7.3f} s")
-        for above, below, target in TARGETS:
-            ratio = median[above] / median[below]
-            missed |= clock == "processor" and ratio > target
-            print(f"  {above} / {below} = {ratio:.3f} (target: at most {target:g})")
-    return int(missed)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+        rounds = [{name: processor_seconds(words, folder) for name, words in commands.items()} for _ in range(ROUNDS)]
+    for above, below, target in TARGETS:
+        one, other = (statistics.median(seconds[name] for seconds in rounds) for name in (above, below))
+        show(f"check of {above} / {below}", f"{one / other:.3g}", f"<= {target:g}", f"{one:.2f} s / {other:.2f} s")

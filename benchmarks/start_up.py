@@ -20,38 +20,33 @@ from lightning_clusterguard.autoload import on_torch_import
 on_torch_import()
 print((time.perf_counter() - imported) / (imported - start))
 """
-# Whole imports differ by a tenth from run to run, which would drown the 1% in question. So Lightning is imported
-# once, and forks of that process build their first Trainer with and without everything of ours.
 FIRST_TRAINER = """
-import os, statistics, time
-start = time.perf_counter()
+import os, time
+os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 import lightning
-imported = time.perf_counter() - start
-
-def rest(guarded):
-    reader, writer = os.pipe()
-    if os.fork() == 0:
-        start = time.perf_counter()
-        if guarded:
-            from lightning_clusterguard.autoload import Tripwire, on_torch_import
-            on_torch_import()
-            Tripwire.find_spec("lightning")
-        trainer = lightning.Trainer(accelerator="cpu", logger=False)
-        assert ("setup_environment" in vars(trainer.strategy)) == guarded
-        os.write(writer, str(time.perf_counter() - start).encode())
-        os._exit(0)
-    os.close(writer)
-    os.wait()
-    return float(os.read(reader, 100))
-
-guarded, plain = map(statistics.median, zip(*[(rest(True), rest(False)) for _ in range(15)]))
-print((imported + guarded) / (imported + plain))
+trainer = lightning.Trainer(accelerator="cpu", logger=False)
+guarded = "TORCH_DEVICE_BACKEND_AUTOLOAD" not in os.environ
+assert ("setup_environment" in vars(trainer.strategy)) == guarded
+if not guarded:  # Where this package is absent, torch still looks for backends.
+    import importlib.metadata
+    importlib.metadata.entry_points(group="torch.backends")
+print(time.process_time())
 """
 
 
 def python(code, variables):
-    run = subprocess.run([sys.executable, "-c", code], env={**os.environ, **variables}, capture_output=True, check=True)
-    return float(run.stdout)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    return subprocess.Popen([sys.executable, "-c", code], env={**os.environ, **variables}, **pipes)
+
+
+def printed(process):
+    return float(process.communicate()[0])
+
+
+def first_trainer_ratio():
+    """Imports differ by a tenth from run to run. Two that share one core at the same time meet the same noise."""
+    guarded, plain = python(FIRST_TRAINER, {}), python(FIRST_TRAINER, PLAIN)
+    return printed(guarded) / printed(plain)
 
 
 def step_seconds(mode):
@@ -98,10 +93,10 @@ def validation():
 
 
 if __name__ == "__main__":
-    share = statistics.median(python(HOOK, PLAIN) for _ in range(7))
+    share = statistics.median(printed(python(HOOK, PLAIN)) for _ in range(7))
     show("our hook's share of `import torch`", f"{share:.3%}", "<= 0.5%")
-    ratio = statistics.median(python(FIRST_TRAINER, PLAIN) for _ in range(5))
-    show("`import lightning` and a first Trainer()", f"{ratio:.3f}", "<= 1.02")
+    low, ratio, high = statistics.quantiles(first_trainer_ratio() for _ in range(11))
+    show("`import lightning` and a first Trainer()", f"{ratio:.3f}", "<= 1.02", f"quartiles {low:.3f} and {high:.3f}")
 
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
