@@ -33,6 +33,36 @@ def test_fabric_run(site):
     site.assert_trained(2)
 
 
+def test_a_sharded_model_trains_only_with_the_launchers_layout(site):
+    site.write(
+        "sharded.py",
+        """
+        import train
+        from torch.distributed.fsdp import fully_shard
+
+        class Sharded(train.Line):
+            def configure_model(self):
+                fully_shard(self.layer, mesh=self.device_mesh["data_parallel"])
+
+            def on_train_end(self):
+                self.layer.unshard()
+                super().on_train_end()
+
+        def trainer(devices):
+            strategy = train.pl.strategies.ModelParallelStrategy(data_parallel_size=devices, tensor_parallel_size=1)
+            return train.trainer(strategy=strategy, devices=devices)
+
+        try:
+            trainer(4)
+        except ValueError as refusal:
+            print(refusal, flush=True)
+        trainer(2).fit(Sharded())
+    """,
+    )
+    site.run("torchrun --standalone --nproc-per-node=2 sharded.py")
+    site.assert_trained(2, codes=["CG101"])
+
+
 @pytest.mark.cluster
 def test_torchrun_under_srun_with_unequal_nodes(site):
     site.submit("""
