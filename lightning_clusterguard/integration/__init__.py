@@ -1,1 +1,1 @@
-"""The only place that touches Lightning's private names."""
+"""Attaches to Lightning. Only this and the Neuron strategies, which subclass its own, touch its private names."""

@@ -136,6 +136,6 @@ def _name_a_rank_that_breaks_the_import() -> None:
     try:
         int(os.environ[name]) if name else 0
     except ValueError:
-        from ..rules.meeting import unreadable_at_import
+        from ..rules.rendezvous import unreadable_at_import
 
         print(unreadable_at_import(str(name), os.environ[str(name)]), file=sys.stderr)

@@ -4,7 +4,7 @@ from ..findings import Finding
 from ..launch import Launch
 from ..plugins import load_plugins, warn_of_broken_plugin
 from ..settings import Settings
-from . import counts, gpus, meeting, requeue, shells, strategies  # noqa: F401  (importing a module lists its rules)
+from . import counts, gpus, rendezvous, requeue, shells, strategies  # noqa: F401  (importing them lists their rules)
 from .catalog import RULES
 
 PLUGIN_GROUP = "lightning_clusterguard.rules"

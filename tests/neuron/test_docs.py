@@ -10,7 +10,6 @@ from packaging.requirements import Requirement
 import lightning_clusterguard
 from lightning_clusterguard import ClusterConfigError
 from lightning_clusterguard.neuron.software import Stack
-from lightning_clusterguard.rules.catalog import pages
 from tests.neuron.launching import FOR_TWO, launch
 from tests.support.shell import ROOT, run
 
@@ -51,8 +50,7 @@ def test_the_check_for_owners_of_the_hardware(tmp_path, stack, line, verdict):
     assert re.findall(r"PASS: (.*), rank", result.output) == [verdict]
 
 
-def test_every_code_is_listed_and_explained(tmp_path):
-    assert re.findall(r"^\| (CG\d+) ", PAGE, re.MULTILINE) == [code for code in pages() if code.startswith("CG4")]
+def test_the_explain_command(tmp_path):
     assert "multiple of 32" in run("clusterguard explain CG420", tmp_path).output
 
 

@@ -56,11 +56,6 @@ class Lazy(OnCores):
     def process_dataloader(self, dataloader: Any) -> Any:
         return _RunsEachBatch(dataloader)
 
-    def optimizer_step(self, *args: Any, **kwargs: Any) -> Any:
-        result = super().optimizer_step(*args, **kwargs)
-        xla.flush()
-        return result
-
 
 class Replicated(ManyCores):
     def _configure_launcher(self) -> None:

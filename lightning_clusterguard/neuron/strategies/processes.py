@@ -1,4 +1,4 @@
-"""How a process comes by its core, alone or in a group. Trainer and Fabric share all of it."""
+"""What Trainer and Fabric share on Neuron: how a process comes by its core, alone or in a group."""
 
 import os
 from abc import ABC
@@ -38,6 +38,11 @@ class OnCores(Stock):  # type: ignore[misc]
         if isinstance(precision, self.flavour.module("plugins").MixedPrecision):
             # Lightning takes any device but the CPU and MPS for CUDA, and the model would stay in float32.
             precision.device = self.runtime.BACKEND
+
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> Any:
+        result = super().optimizer_step(*args, **kwargs)
+        self.runtime.flush()
+        return result
 
     def _validate(self) -> None:
         self.accelerator.validate_settings(getattr(self, "num_processes", 1), getattr(self, "num_nodes", 1))

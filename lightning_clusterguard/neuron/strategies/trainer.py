@@ -53,11 +53,6 @@ class Lazy(OnCores):
         xla.flush()
         return super().batch_to_device(*args, **kwargs)
 
-    def optimizer_step(self, *args: Any, **kwargs: Any) -> Any:
-        result = super().optimizer_step(*args, **kwargs)
-        xla.flush()
-        return result
-
     def teardown(self) -> None:
         with self._keeping_ties():
             super().teardown()
