@@ -144,6 +144,12 @@ def test_torchrun_slips_need_no_lightning(check_job, script, expected):
     assert codes(check_job(script, files={"x.py": "import torch\n"})) == expected
 
 
+@pytest.mark.parametrize(("devices", "processes"), [("2", 2), ("0,", 1), ("0,3", 2), ("auto", None), ("$N", None)])
+def test_the_processes_of_fabric_run(check_job, devices, processes):
+    (outcome,) = check_job(f"fabric run --devices={devices} train.py", program("Trainer()")).outcomes
+    assert outcome.layout.per_node == processes
+
+
 def test_a_program_without_lightning_is_not_compared(check_job):
     train = "from transformers import Trainer\nTrainer(devices=1).fit()\n"
     assert verdict(check_job(TWO_BY_FOUR + "srun python train.py", train)) == (
