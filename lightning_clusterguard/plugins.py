@@ -1,5 +1,6 @@
 """What other packages add through entry points."""
 
+import re
 from functools import cache
 from typing import Any
 
@@ -11,7 +12,10 @@ def _entry_points() -> Any:
     """One scan of the installed packages serves both groups."""
     from importlib import metadata  # slow to import, and `clusterguard check` never gets here
 
-    return metadata.entry_points()
+    # Parsing every package's file costs three times as much as reading it, and few environments have a plugin.
+    declarations = (package.read_text("entry_points.txt") or "" for package in metadata.distributions())
+    any_plugin = any(re.search(rf"\[\s*{__package__}\.", text) for text in declarations)
+    return metadata.entry_points() if any_plugin else metadata.EntryPoints()
 
 
 @cache

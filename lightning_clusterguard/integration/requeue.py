@@ -8,7 +8,6 @@ import threading
 from types import FrameType
 from typing import Any
 
-from ..jobscript.directives import option_value
 from ..jobscript.signals import NUMBERS, read_requeue
 from ..launch import Launch, Starts
 from ..launchers.slurm_script import read_job_script
@@ -24,13 +23,21 @@ def requeue_evidence(job: Launch, environment: Any) -> Requeue | None:
     on_srun = None if in_shell else _ON_SRUNS_LINE.search(script.replace("\\\n", " "))
     listens = _lightning_signal(environment)
     return read_requeue(
-        os.environ.get("SBATCH_SIGNAL") or option_value(script, "--signal") or (on_srun[1] if on_srun else ""),
+        os.environ.get("SBATCH_SIGNAL") or _directive(script) or (on_srun[1] if on_srun else ""),
         script,
         in_batch_shell=in_shell and os.environ.get("SLURM_TASK_PID") == str(os.getpid()),
         is_handled=lambda name: signal.getsignal(NUMBERS[name]) not in (None, signal.SIG_DFL),
         lightning_signal=listens.name.removeprefix("SIG") if listens and _lightning_handles(listens) else None,
         scontrol_found=shutil.which("scontrol") is not None,
     )
+
+
+def _directive(script: str) -> str | None:
+    if "--si" not in script:  # the shortest form that sbatch takes
+        return None
+    from ..jobscript.directives import option_value  # slow to import, and the other ranks are waiting
+
+    return option_value(script, "--signal")
 
 
 def _lightning_signal(environment: Any) -> signal.Signals | None:

@@ -77,6 +77,7 @@ class _HandlersCompose:
         (batch_shell(1), "#SBATCH --signal=USR1@90", True, ["CG311"]),
         (batch_shell(1), "#SBATCH --signal=B:10", True, ["CG311"]),
         (srun(1), "#SBATCH --signal=USR2@90", True, ["CG312"]),
+        (srun(1), "#SBATCH --si USR2@90", True, ["CG312"]),
         (srun(1), "srun --signal=USR2@90 \\\n python train.py", True, ["CG312"]),
         ({**srun(1), **torchrun(1)}, "#SBATCH --signal=USR2@90", True, ["CG312"]),
         (srun(1), "#SBATCH --signal=USR1@90", False, ["CG313"]),
