@@ -95,7 +95,7 @@ def validation():
 if __name__ == "__main__":
     share = statistics.median(printed(python(HOOK, PLAIN)) for _ in range(7))
     show("our hook's share of `import torch`", f"{share:.3%}", "<= 0.5%")
-    low, ratio, high = statistics.quantiles(first_trainer_ratio() for _ in range(11))
+    low, ratio, high = statistics.quantiles(first_trainer_ratio() for _ in range(15))
     show("`import lightning` and a first Trainer()", f"{ratio:.3f}", "<= 1.02", f"quartiles {low:.3f} and {high:.3f}")
 
     logging.disable(logging.WARNING)
