@@ -1,16 +1,15 @@
 """How fast `clusterguard check` starts, and how it grows with the number of scripts."""
 
 import resource
-import statistics
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
-from benchmarks.measure import show
+from benchmarks.measure import pairs, show
 
-ROUNDS = 5
-TARGETS = (("1 script", "import lightning", 1 / 20), ("1,000 scripts", "100 scripts", 10))
+TARGETS = (("1 script", "import lightning", 1 / 20, 15), ("1,000 scripts", "100 scripts", 10, 5))
 JOB = """\
 #!/bin/bash
 #SBATCH --job-name=run-{index}
@@ -63,7 +62,7 @@ if __name__ == "__main__":
             "100 scripts": [*check, *jobs[:100]],
             "1,000 scripts": [*check, *jobs],
         }
-        rounds = [{name: processor_seconds(words, folder) for name, words in commands.items()} for _ in range(ROUNDS)]
-    for above, below, target in TARGETS:
-        one, other = (statistics.median(seconds[name] for seconds in rounds) for name in (above, below))
-        show(f"check of {above} / {below}", f"{one / other:.3g}", f"<= {target:g}", f"{one:.2f} s / {other:.2f} s")
+        for above, below, target, repeats in TARGETS:
+            sides = (partial(processor_seconds, commands[name], folder) for name in (above, below))
+            ratio, one, other = pairs(*sides, repeats)
+            show(f"check of {above} / {below}", f"{ratio:.3g}", f"<= {target:g}", f"{one:.2f} s / {other:.2f} s")
