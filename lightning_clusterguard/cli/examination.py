@@ -86,7 +86,7 @@ def _meet(launch: Launch, settings: Settings, examination: Examination, collecto
     )
     call = Call.at_the_launchers_address(me, launch, seconds)
     meeting = Meeting(replace(call, me=describe(me, launch, call.address, backend, device)), collector)
-    os.environ.update(MASTER_ADDR=call.address, MASTER_PORT=str(launch.main_port or call.ports[0]))
+    os.environ.update(MASTER_ADDR=call.address, MASTER_PORT=str(call.ports[0]))
     try:
         meeting.hold(
             lambda: dist.init_process_group(backend, rank=rank, world_size=size, timeout=timedelta(seconds=seconds))
