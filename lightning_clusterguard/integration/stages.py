@@ -10,6 +10,7 @@ from typing import Any
 from .. import config
 from ..launch import Starts
 from ..launchers import handover
+from ..settings import Processes
 from . import inspection
 from .guard import Guard
 from .hooks import hook
@@ -37,7 +38,9 @@ class Stages:
             with guard.reporter.stepping_aside():
                 guard.judge_start(kwargs.get("trainer"))
                 if not guard.strategy.cluster_environment.creates_processes_externally:
-                    handover.record(os.environ, guard.settings.world_size)
+                    # A process that spawns attends no roll call, so its id would stay for whatever it starts later.
+                    parent = os.getpid() if guard.settings.processes is Processes.RANKS else None
+                    handover.record(os.environ, guard.settings.world_size, parent)
         return method(*args, **kwargs)
 
     def setup_environment(self, method: Callable[[], None]) -> None:

@@ -11,10 +11,10 @@ VARIABLE = "CLUSTERGUARD_HANDOVER"
 _OVERWRITTEN = ("MASTER_ADDR", "MASTER_PORT", "RANK", "NODE_RANK", "LOCAL_RANK", "WORLD_SIZE")
 
 
-def record(environ: MutableMapping[str, str], world_size: int) -> None:
+def record(environ: MutableMapping[str, str], world_size: int, parent: int | None = None) -> None:
     if recall(environ)[1] is None:
         kept = {name: environ.get(name, "") for name in _OVERWRITTEN}
-        note = {"job": _job(environ), "world_size": world_size, "variables": kept, "parent": os.getpid()}
+        note = {"job": _job(environ), "world_size": world_size, "variables": kept, "parent": parent}
         environ[VARIABLE] = json.dumps(note)
 
 

@@ -241,6 +241,21 @@ def test_what_a_rank_starts_later_may_outlive_the_first(site):
     site.assert_trained(2)
 
 
+def test_ranks_started_by_hand_may_outlive_a_script_that_has_spawned(site):
+    site.write(
+        "chain.py",
+        """
+        import os, subprocess, sys, train
+        train.trainer(strategy="ddp_fork").fit(train.Line("first"))
+        for rank in "01":
+            by_hand = {**os.environ, "MASTER_PORT": "29511", "LOCAL_RANK": rank}
+            subprocess.Popen([sys.executable, "train.py", "devices=2"], env=by_hand)
+    """,
+    )
+    site.run("python chain.py devices=2 2>&1 | cat", SLURM="0", CLUSTERGUARD_TIMEOUT="30")
+    site.assert_trained(2)
+
+
 def test_real_ranks_connect_as_a_crowd_does(site):
     site.write(
         "crowd.py",
