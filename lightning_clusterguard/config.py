@@ -96,6 +96,11 @@ def stall_limit() -> float | None:
     return _as_seconds(_text("CLUSTERGUARD_STALL_LIMIT"))
 
 
+def first_stall_seconds() -> float:
+    """Without progress, after which the watchdog first speaks, with a warning or at the limit."""
+    return min(stall_seconds(), stall_limit() or math.inf)
+
+
 def audit_enabled() -> bool:
     return _is_on("CLUSTERGUARD_AUDIT")
 

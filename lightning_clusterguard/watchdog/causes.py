@@ -58,6 +58,11 @@ _CALLS = {
 _USUAL_IN_A_STEP = (Activity.ALL_REDUCE, Activity.ALL_GATHER, Activity.BARRIER, Activity.SYNC_DIST, Activity.METRIC)
 _CALLBACKS = (Activity.CHECKPOINT_CALLBACK, Activity.EARLY_STOPPING)
 UNKNOWN = Cause("", ("make every rank call the same collectives in the same order",))
+_TAKE_A_TENSOR = (Activity.ALL_GATHER, Activity.ALL_REDUCE, Activity.BROADCAST)
+_SHAPES = Cause(
+    "the ranks make the same call, so their tensors probably differ in size",
+    ("pass a tensor of one shape and dtype on every rank: pad it to the largest", *UNKNOWN.fixes),
+)
 
 
 def oddness(snapshot: Snapshot) -> int:
@@ -89,6 +94,8 @@ def cause(odd: Snapshot, other: Snapshot) -> Cause:
         return Cause("", ("run the wrapped model on every rank, or call the unwrapped one on a rank that runs alone",))
     if odd.activity not in _CALLS:
         return UNKNOWN
+    if odd.activity is other.activity in _TAKE_A_TENSOR and odd.frames == other.frames:
+        return _SHAPES
     # A call too many on one rank looks just like something left out before a call that all make.
     skipped = other.activity is Activity.BACKWARD and odd.activity in _USUAL_IN_A_STEP
     uneven = any(

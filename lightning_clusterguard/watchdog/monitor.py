@@ -124,20 +124,16 @@ class Monitor:
                 self._judge(self._view(answers, {rank: self._last.get(rank) for rank in missing}))
 
     def _is_time_to_look(self, quiet: float) -> bool:
+        patience = config.first_stall_seconds()
         if self.rank:
             heard = self._rank_zero_heard_at
-            silent = (
-                heard is not None and self.now - heard >= max(self._patience(), SILENCE_SECONDS) and 0 in self.processes
-            )
+            silent = heard is not None and self.now - heard >= max(patience, SILENCE_SECONDS) and 0 in self.processes
             return (
                 (silent or 0 in self.departed) and quiet >= 1 and self.now >= self._looked_at + SHORTEST_PAUSE_SECONDS
             )
-        stuck = quiet >= min(SECOND_LOOK_SECONDS, self._patience())
+        stuck = quiet >= min(SECOND_LOOK_SECONDS, patience)
         pause = min(max(quiet / 4, SHORTEST_PAUSE_SECONDS), ROUTINE_SECONDS) + self.size * 0.001
         return self.now >= self._next_look or (stuck and self.now >= self._looked_at + pause)
-
-    def _patience(self) -> float:
-        return min(config.stall_seconds(), config.stall_limit() or float("inf"))
 
     def _view(self, answers: dict[int, Snapshot], silent: dict[int, Snapshot | None]) -> View:
         # A rank that has told of an error may still be there, and wait in a collective as it cleans up.
@@ -183,6 +179,8 @@ class Monitor:
         if self.verdict or first is None or (self.rank and first) or (self.rank == first == 0):
             return
         gone, own = self.departed[first], self.departed.get(self.rank)
+        if gone.how is Exit.CRASH:  # It has been held for long enough that the last look shows where the others wait.
+            view = self._view({rank: one for rank, one in self._last.items() if rank not in self.departed}, {})
         needed = any(one.how is Exit.CONSEQUENCE for one in self.departed.values())
         # An error that every rank meets needs no rank named.
         shared = own and own.error.partition(":")[0] == gone.error.partition(":")[0] and not needed
@@ -207,15 +205,15 @@ class Monitor:
                 self.actions.end(finding, everyone=False)
 
     def _judge_stall(self, view: View) -> None:
-        first, quiet = config.stall_seconds(), view.quiet
-        if quiet < self._patience():
+        first, patience, quiet = config.stall_seconds(), config.first_stall_seconds(), view.quiet
+        if quiet < patience:
             self._stalls_reported, self._limit_reported = 0, False
         due, limit = first * 2**self._stalls_reported, None if self._limit_reported else config.stall_limit()
         if quiet > 1:
             soonest = max(min(due, limit or due) - quiet, SHORTEST_PAUSE_SECONDS + self.size * 0.001)
             self._next_look = min(self._next_look, self.now + soonest)
         if quiet >= min(due, limit or due):
-            for finding in stall(view, self._patience(), limit):
+            for finding in stall(view, patience, limit):
                 self._stalls_reported = max(int(math.log2(quiet / first) + 1), 0)
                 self._limit_reported |= finding.severity == "error"
                 if self.actions.report(finding):

@@ -1,6 +1,5 @@
 """Looks at this rank a few times a second, from the channel's thread. The training thread does nothing for it."""
 
-import math
 import sys
 import threading
 import time
@@ -53,7 +52,7 @@ class Observer:
     def snapshot(self, *, stuck: bool = False, trace: tuple[str, int] | None = None) -> Snapshot:
         """`trace` is the group and number of an operation whose origin is wanted."""
         stack, counts, progress = self._look()
-        if self.quiet >= min(config.stall_seconds(), config.stall_limit() or math.inf) / 2 and _neuron_compiles():
+        if self.quiet >= config.first_stall_seconds() / 2 and _neuron_compiles():
             self._moved_at = self._stirred_at = self.now
         pending, passed = self._operations(stack, counts) if stuck or self.quiet >= STUCK_SECONDS else ((), ())
         if not pending and progress.stage == "fit" and self.now - self._stirred_at >= STUCK_SECONDS:

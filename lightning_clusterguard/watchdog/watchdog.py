@@ -30,6 +30,8 @@ TICK_SECONDS = 0.25
 MOST_OF_A_CORE = 0.002
 BEAT_SECONDS = 2.0
 LINGER_SECONDS = 2.0
+ABORT_SECONDS = 20.0
+"""For which gloo's abort is held back. A deadlock is proved in less."""
 
 log = logging.getLogger(__name__)
 
@@ -227,9 +229,19 @@ class Watchdog:
         return Departure(exits.exit_by(error, uncaught=uncaught), exits.in_one_line(error), self.observer.where(error))
 
     def _on_abort(self) -> None:
-        if self._process.pid == os.getpid() and self.channel.lock.acquire(timeout=1):
-            if not self._stopped and (last := self.observer.snapshot(stuck=True)).pending:
-                self._tell("departure", Departure(Exit.CRASH, "", last).to_json())
+        """gloo aborts whichever rank gets a message that does not fit, and that rank need not be the one at fault.
+
+        While it is held here, all ranks stay in their collectives, and are judged as in any deadlock.
+        """
+        if self._process.pid != os.getpid() or not self.channel.lock.acquire(timeout=1):
+            return
+        try:
+            last = None if self._stopped else self.observer.snapshot(stuck=True)
+        finally:
+            self.channel.lock.release()
+        if last and last.pending:
+            time.sleep(ABORT_SECONDS)
+            self._tell("departure", Departure(Exit.CRASH, "", last).to_json())
 
     def _at_exit(self) -> None:
         if self._stopped or self._process.pid != os.getpid():

@@ -23,6 +23,7 @@ from tests.support import train
 
 observer.STUCK_SECONDS = monitor.SECOND_LOOK_SECONDS = 0.5
 monitor.SHORTEST_PAUSE_SECONDS, monitor.ANSWER_SECONDS, monitor.LAST_GRACE_SECONDS = 0.25, 1.5, 2
+watchdog.ABORT_SECONDS = 8
 LONGER_THAN_A_PROOF = 3
 LAYOUT = {"accelerator": "cpu", "devices": 1, "num_nodes": 3}
 
@@ -160,6 +161,18 @@ def gloo_aborts_rank_zero():
 
 def gloo_aborts_another_rank():
     crashing(1, 5000)
+
+
+def gloo_aborts_without_a_proof():
+    fit(Model(lambda model: model.all_gather(torch.ones(3 + 50 * (rank() == 2))), [0, 1, 2]))
+
+
+def gathers_one_shape():
+    def padded(model):
+        values = torch.ones(3 + 50 * (rank() == 2))
+        model.all_gather(torch.nn.functional.pad(values, (0, 53 - len(values))))
+
+    fit(Model(padded, [0, 1, 2]))
 
 
 def each_call_on_every_rank():

@@ -35,12 +35,14 @@ DEADLOCKS = {
     "data_runs_out": ("rank 1 ", "StopIteration"),
     "fabrics_data_runs_out": ("rank 2 ", "the same number of batches"),
     "sizes_differ": ("rank 1 ", "in raw_all_reduce", "1 element, and theirs has 5"),
-    "gloo_aborts_the_odd_rank": ("gloo aborted rank 1 ", "rank 1 on node2 was in `all_reduce`", "call `all_reduce` on"),
-    "gloo_aborts_rank_zero": ("gloo aborted rank 0 ", "rank 0 on node1 was in `all_reduce`"),
-    "gloo_aborts_another_rank": ("gloo aborted rank", "was in the backward pass"),
+    "gloo_aborts_the_odd_rank": ("rank 1 on node2 waits in an all-reduce", "12 elements", "call `all_reduce` on"),
+    "gloo_aborts_rank_zero": ("rank 0 on node1 waits in an all-reduce", "rank 0 on node1 is in `all_reduce`"),
+    "gloo_aborts_another_rank": ("rank 1 on node2 waits in an all-reduce", "5000 elements", "in the backward pass"),
+    "gloo_aborts_without_a_proof": ("gloo aborted rank . on node. in an all-gather", "pad it to the largest"),
 }
 WITH_THE_FIX = (
     "each_call_on_every_rank",
+    "gathers_one_shape",
     "monitored_on_all",
     "stops_together",
     "skips_by_a_loss_of_zero",

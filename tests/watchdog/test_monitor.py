@@ -255,6 +255,21 @@ def test_a_second_reading_is_offered_only_where_it_fits(odd, other, last_fix):
     assert last_fix in cause(odd, other).fixes[-1]
 
 
+def test_a_crash_is_judged_with_the_last_look_at_ranks_that_have_yet_to_fail():
+    gathering = waits("all-gather", elements=3, activity=Activity.ALL_GATHER, frames=("train.py:9 in step",))
+    metric = waits("all-gather", elements=50, activity=Activity.METRIC, frames=("train.py:7 in step",))
+    job = Job([replace(gathering, activity=Activity.OTHER_COLLECTIVE)] * 3 + [metric]).run(20)
+    assert job.said == []
+    job.monitor.went(1, Departure(Exit.CRASH, "", job.ranks[1]))
+    assert "which rank 3 on node2 met" in job.run(1).said[0][1].headline
+
+
+def test_ranks_in_one_call_are_not_told_to_make_it_on_every_rank():
+    here = Snapshot(TRAINING, Activity.ALL_REDUCE, ("train.py:9 in step",))
+    assert "one shape" in cause(here, here).fixes[0]
+    assert "on every rank: remove" in cause(here, replace(here, frames=("train.py:12 in step",))).fixes[0]
+
+
 def test_a_crash_names_the_rank_that_strayed_although_gloo_aborted_another():
     usual = waits("all-reduce", 3, activity=Activity.BACKWARD)
     view = View({rank: Process(f"node{rank + 1}") for rank in range(3)}, {}, {}, {0: Departure(Exit.CRASH, "", usual)})

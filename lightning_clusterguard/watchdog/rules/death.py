@@ -30,7 +30,7 @@ def death(view: View, rank: int) -> Finding:
     hit = {other: one.last for other, one in view.departed.items() if one.how is Exit.CONSEQUENCE and one.last}
     waiting = {other: snapshot for other, snapshot in view.answers.items() if snapshot.waiting}
     if gone.how is Exit.CRASH and gone.last and gone.last.pending:
-        return crash(view, rank, hit or waiting or dict(view.answers))
+        return crash(view, rank, waiting | hit)
 
     own = wording.places(view, {rank: gone.last}, past=True) if gone.last and gone.last.frames else []
     if gone.how is Exit.SILENCE:
