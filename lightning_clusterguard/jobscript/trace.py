@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from .background import HOUSEKEEPING, Background
 from .files import Files
 from .launch_lines import LaunchLine, read_fabric, read_mpirun, read_torchrun
 from .layouts import Job, predict_job, predict_step, without_task_count
@@ -28,14 +29,8 @@ _ONLY_SETS_PATHS = re.compile(
     r"(^|bin/)(de)?activate$|(^|/)(\.?(ba|z)shrc|\.(bash_|z)?profile|(conda|mamba|micromamba|setup-env)\.sh|init/(ba|z)?sh)$|"
     r"^/etc/(profile$|bash|profile\.d/.*(mod|conda))"
 )
-_DOES_NOT_WAIT = re.compile("printf|pwd|env|disown|jobs|squeue|sacct|sstat|ps|deactivate")
-_MAY_WAIT = ("wait", "run", "--wait", "-W", "-l", "--loop", "dmon")
 _SHELL_SCRIPT = re.compile(r"#!.*\b(ba)?sh\b|(?!#!)")
 _MAY_BRING_FILES = re.compile("tar|unzip|wget|curl|make|jupyter|jupytext|aws|gsutil|rclone")
-_HOUSEKEEPING = re.compile(
-    "cat|conda|cp|date|df|echo|free|git|grep|hostname|ip|ls|lscpu|mkdir|module|nproc|nvidia-smi|pip|printenv|rm|"
-    "rocm-smi|rsync|sbatch|scontrol|sleep|tar|tee|touch|ulimit|uname|unzip|wait|which|sed|mv|ln|yq"
-)
 _SETS_RANKS = ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "PMI_RANK", "PMIX_RANK", "MPI_LOCALRANKID")
 
 
@@ -125,8 +120,8 @@ def trace_script(
     files.written = dict.fromkeys(list(files.written)[: tracer.written_before_a_run])
     chars = script.text.chars[:20_000]
     waits_at_exit = re.search(r"\btrap\b.*\b(EXIT|0)\b", chars) and re.search(r"\b(wait|sleep)\b", chars)
-    if tracer.trace.unparsed or waits_at_exit:
-        tracer.trace.unwaited = []
+    if not tracer.trace.unparsed and not waits_at_exit:
+        tracer.trace.unwaited = [entry.run for entry in tracer.background.pending if entry.run]
     return tracer.trace
 
 
@@ -135,7 +130,7 @@ class _Tracer:
         self.trace, self.budget, self.written_before_a_run = Trace(job), budget, 0
         self.from_sbatch = batch_variables(job) if in_batch_job else {}
         self._files, self._in_batch_job, self._followed = files, in_batch_job, [script.path]
-        self._files_may_appear = False
+        self.background, self._files_may_appear = Background(), False
         self._tested = {
             os.path.basename(name) for name in re.findall(r"""\s-[efrsx] +["']?([^\s"';]+)""", script.text.chars)
         }
@@ -164,7 +159,7 @@ class _Tracer:
         script = self._read_script(name, state)
         if script is None:
             state.forget_everything()
-            self.trace.unwaited = []
+            self.background.pending = []
         return (os.path.abspath(script.path), script.text) if script else None
 
     def _read_script(self, name: Word, state: State) -> Source | None:
@@ -186,8 +181,7 @@ class _Tracer:
             self.trace.programs.append((word, path))
 
     def run(self, command: Command) -> None:
-        if not command.background and not _ends_at_once(command):
-            self.trace.unwaited = []
+        self.background.note(command)
         if command.words[0].written.chars.startswith("--"):
             self.trace.stray_options.append(command.words[0])
         else:
@@ -335,7 +329,7 @@ class _Tracer:
         return True
 
     def _subshell(self, command: Command, script: Text, name: Text, arguments: tuple[Text, ...]) -> None:
-        state = replace(command.state, script_name=name, arguments=arguments)
+        state = replace(command.state, script_name=name, arguments=arguments, process=object())
         Shell(script, self, self.budget, command.background, command.repeated).run(state)
 
     def _other(self, command: Command, first: Word) -> None:
@@ -344,7 +338,7 @@ class _Tracer:
         inside = next((i for i, word in enumerate(words) if i and _starts_training(word)), None)
         if (
             inside
-            and not _HOUSEKEEPING.fullmatch(words[0].chars)
+            and not HOUSEKEEPING.fullmatch(words[0].chars)
             and (state.launchers or not words[0].text.known or "/" in words[0].chars)
         ):
             state.launchers += (LaunchLine(os.path.basename(str(words[0].text)), words[0], Options()),)
@@ -356,16 +350,17 @@ class _Tracer:
             self._record(command, first, "command", words)
         only_asks = {"log", "status", "diff", "rev-parse", "describe", "show", "branch"} & {w.chars for w in words[1:4]}
         self._files_may_appear |= bool(_MAY_BRING_FILES.fullmatch(name)) or (name == "git" and not only_asks)
-        if not trains and (not state.launchers or _HOUSEKEEPING.fullmatch(name)):
+        if not trains and (not state.launchers or HOUSEKEEPING.fullmatch(name)):
             for path in written_by(words, command.stdin, state, self._files):
                 self.written(path)
 
     def _record(self, command: Command, first: Word, kind: str, words: Sequence[Word]) -> None:
-        if words and (kind != "command" or not _HOUSEKEEPING.fullmatch(os.path.basename(words[0].chars))):
+        if words and (kind != "command" or not HOUSEKEEPING.fullmatch(os.path.basename(words[0].chars))):
             run = Run(first, words[0], kind, words[1:], command.state, command.background)
             self._note_files(run)
             self.trace.runs.append(run)
-            self.trace.unwaited += [run] if run.background and (run.lines or kind == "script") else []
+            if run.lines or kind == "script":
+                self.background.add(run)
 
     def _note_helper(self, run: Run) -> None:
         """A program that runs before another may write its configuration."""
@@ -397,15 +392,6 @@ class _Tracer:
             stem = os.path.join(state.folder, *program.chars.split("."))
             if self._files.locate(os.path.dirname(stem) + "/__init__.py") and not self._files.folder(stem):
                 self._note_program(program, stem + ".py", state)
-
-
-def _ends_at_once(command: Command) -> bool:
-    name, *rest = command.words
-    if name.chars == "sleep":  # A short pause is there to stagger the starts.
-        return not command.repeated and len(rest) == 1 and 0 < (rest[0].text.integer or 0) <= 60
-    may_wait = command.repeated or any(word.chars in _MAY_WAIT for word in command.words)
-    known = _DOES_NOT_WAIT.fullmatch(name.chars) or _HOUSEKEEPING.fullmatch(name.chars)
-    return bool(known) and not may_wait and (name.chars != "env" or not rest)
 
 
 def _starts_training(word: Word) -> bool:

@@ -5,6 +5,32 @@ import pytest
 
 from lightning_clusterguard.jobscript.checker import Request, check
 
+# Whether the script lasts as long as the command in place of `%s`. test_against_bash.py asks bash.
+WAITS = {
+    "( %s & ); wait": False,
+    "( %s & ) & wait": False,
+    "( %s & wait ) &": False,
+    "go() ( %s & ); go; wait": False,
+    "bash -c '%s &'; wait": False,
+    "%s & ( wait )": False,
+    "%s & wait | cat": False,
+    "%s & disown; wait": False,
+    "%s & disown $!; wait": False,
+    "( %s & ); echo started & wait": False,
+    "( %s & wait )": True,
+    "( %s & wait ) & wait": True,
+    "{ %s & }; wait": True,
+    "go() { %s & }; go; wait": True,
+    "eval '%s &'; wait": True,
+    "bash -c '%s & wait'": True,
+    "bash -c '%s' & wait": True,
+    "( %s & ) | cat": True,
+    "%s | cat & wait": True,
+    "%s & disown -h; wait": True,
+    "%s & true & disown; wait": True,
+    "%s & date & disown $!; wait": True,
+}
+
 
 def program(trainer, before=""):
     """A train.py around one `Trainer(...)`."""

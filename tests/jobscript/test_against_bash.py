@@ -1,5 +1,7 @@
 """Random small scripts, run in real bash. Whatever the reader claims of a value has to be what bash gives."""
 
+import contextlib
+import os
 import random
 import re
 import subprocess
@@ -7,6 +9,7 @@ import subprocess
 import pytest
 
 from lightning_clusterguard.jobscript.checker import Request, check
+from tests.jobscript.conftest import WAITS
 
 SEED, SCRIPTS = 15, 400
 NAMES = ("A", "B", "N")
@@ -156,3 +159,16 @@ def test_no_value_is_claimed_that_bash_does_not_give(tmp_path, monkeypatch):
     wrong, exact, total = disagreements(tmp_path, SEED, SCRIPTS)
     assert not wrong, min(wrong, key=len)
     assert exact > total / 3 > SCRIPTS  # Giving up on everything would pass as well.
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("script", "waits"), WAITS.items())
+def test_which_scripts_outlast_their_background_command(tmp_path, script, waits):
+    os.mkfifo(tmp_path / "gate")
+    # The command ends once the gate is opened, which is only after a script that does not wait would have ended.
+    with subprocess.Popen(["bash", "-c", script % "cat gate"], cwd=tmp_path) as shell:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            shell.wait(0.3 if waits else 10)
+        is_waiting = shell.poll() is None
+        (tmp_path / "gate").write_text("")
+    assert is_waiting == waits

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.jobscript.conftest import codes, program, verdict
+from tests.jobscript.conftest import WAITS, codes, program, verdict
 
 FOUR = "#SBATCH --nodes=1 --ntasks-per-node=4"
 LAUNCH = "\nsrun python train.py"
@@ -49,6 +49,7 @@ def test_another_disk_is_missed_only_on_the_cluster(check_job, monkeypatch, sbat
         ("srun python train.py &\ntail --pid=$! -f /dev/null", False),
         ("trap wait EXIT\nsrun python train.py &", False),
         ("srun nvidia-smi -l 5 &\nsrun python train.py", False),
+        *[(script % "srun python train.py", not waits) for script, waits in WAITS.items()],
     ],
 )
 def test_a_launch_in_the_background(check_job, script, warns):

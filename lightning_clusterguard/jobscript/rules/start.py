@@ -131,7 +131,8 @@ def missing_working_folder(options: Options, files: Files) -> Iterator[Problem]:
 def not_waited_for(trace: Trace, script: Source) -> Iterator[Problem]:
     """The script starts its program in the background and then ends.
 
-    A warning. Slurm ends the job, with all of its steps, as soon as the script ends.
+    A warning. Slurm ends the job, with all of its steps, as soon as the script ends. A `wait` holds only for the
+    jobs of its own shell: not for those of a subshell or of `bash -c`, and not after `disown`.
 
     Wrong:
 
@@ -146,7 +147,8 @@ def not_waited_for(trace: Trace, script: Source) -> Iterator[Problem]:
     """
     for run in trace.unwaited[:1]:
         headline = f"nothing waits for `{shown(run.program.chars)}`, so Slurm ends it as soon as the script ends"
-        finding = Finding("CG609", headline, [], ["add `wait` after the last `&`, or drop the `&`"], "warning")
+        fix = "add `wait` after the last `&`, in the same shell and with no `disown`, or drop the `&`"
+        finding = Finding("CG609", headline, [], [fix], "warning")
         yield Problem(finding, run.start, mended_script=script.text.chars.rstrip("\n") + "\nwait\n")
 
 

@@ -75,7 +75,7 @@ class Shell(NamedTuple):
             if state.ended:
                 break
             if following and following.type == "&":
-                self._apart(partial(self._replace(background=True)._statement, node), state)
+                self._apart(partial(self._replace(background=True)._statement, node), state, waited_for=False)
                 state.status = Status.YES
             elif node.is_named and node.type != "comment":
                 self._statement(node, state)
@@ -139,10 +139,12 @@ class Shell(NamedTuple):
         # If one way has left the script, the rest of it is the other way.
         state.optional = optional or (state.optional and state.left.get("exit") is not exits)
 
-    def _apart(self, branch: _Branch, state: State) -> Status:
+    def _apart(self, branch: _Branch, state: State, *, waited_for: bool = True, piped: bool = False) -> Status:
         """In a subshell."""
         inner = self._copy(state)
-        inner.left, inner.loop_is_outside = {}, True
+        inner.left, inner.loop_is_outside, inner.process, inner.piped = {}, True, object(), state.piped or piped
+        if not waited_for and not state.piped:
+            inner.waiters = state.last_job = (*state.waiters, state.process)
         branch(inner)
         inner.arrive("exit", "return")
         return Status.UNDECIDED if inner.left or inner.ended else inner.status
@@ -182,7 +184,8 @@ class Shell(NamedTuple):
                 state.become_one_of([self._copy(state), inner])
                 statuses.append(Status.UNDECIDED)
             else:
-                statuses.append(self._apart(lambda s, p=part, o=own: self._statement(p, s, o), state))  # type: ignore[misc]
+                stage = partial(self._statement, part, redirects=own)
+                statuses.append(self._apart(stage, state, piped=part is not parts[-1]))
         state.status = Status.USUALLY if {*statuses} <= {Status.YES, Status.USUALLY} else Status.UNDECIDED
 
     def _one_of(self, branches: Sequence[_Branch], state: State, *, undecided: bool) -> None:

@@ -85,6 +85,14 @@ class State:
     """Whether it depends on a file that this point is reached."""
     loop_is_outside: bool = False
     """Whether a subshell has begun since the innermost loop. Then `break` does nothing, or ends the subshell."""
+    process: object = "the batch shell"
+    """Tells one shell, or subshell, from another."""
+    waiters: tuple[object, ...] = ()
+    """The shells that have put this point in the background, outermost first."""
+    last_job: tuple[object, ...] = ()
+    """The very `waiters` of the job that `$!` names."""
+    piped: bool = False
+    """Whether a command reads this one's output, and so lasts until all that was started here has ended."""
     status: Status = Status.YES
     """That of the last command."""
     ended: str = ""
@@ -116,6 +124,10 @@ class State:
             launchers=self.launchers,
             contained=self.contained,
             undecided=self.undecided,
+            process=self.process,
+            waiters=self.waiters,
+            last_job=self.last_job,
+            piped=self.piped,
         )
 
     def get(self, name: str) -> Text | None:
@@ -232,6 +244,7 @@ def _merged(states: Sequence[State]) -> State:
         result.shopts |= other.shopts
         result.aliases |= other.aliases
         result.opaque |= other.opaque
+        result.last_job = result.last_job if result.last_job is other.last_job else ()
         if result.status is not other.status:
             usual = {result.status, other.status} == {Status.YES, Status.USUALLY}
             result.status = Status.USUALLY if usual else Status.UNDECIDED
