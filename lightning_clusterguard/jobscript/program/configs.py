@@ -1,18 +1,20 @@
 """OmegaConf's configurations: interpolations, which are worked out at each read, copies and merges."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar, cast
 
 from ..text import Text, computed
 from .heap import present
 from .machine import Machine
 from .objects import Config, Dict, List, Object, raw_items
-from .values import ABSENT, UNKNOWN, Missing, Table, Value, Values, known, nested, only, otherwise, union
+from .values import ABSENT, UNKNOWN, Holder, Missing, Table, Value, Values, known, nested, only, otherwise, union
 from .yaml_values import read_word
 
 _INTERPOLATION = r"\$\{(?:oc\.decode:\$\{(?P<decoded>oc\.env:[^{}]+)\}|(?P<plain>[^{}]+))\}"
 _MOST_HOPS = 8
 _DEEPEST = 12
+_Kind = TypeVar("_Kind", bound=Holder)
 
 
 def read(machine: Machine, config: Config, key: str, hops: int = 0) -> Values:
@@ -66,19 +68,9 @@ def write(machine: Machine, config: Config, key: str, values: Values) -> None:
 def copied(machine: Machine, values: Values, parent: Config | None = None, key: str = "", depth: int = 0) -> Values:
     """A configuration that holds what a dict, a dataclass or another configuration does."""
 
-    def copy(value: Value) -> Values:
-        data = value.data
-        if not isinstance(data, (Dict, Config, Object, List)):
-            return (value,)
-        machine.spend()
-        if depth > _DEEPEST:
-            return UNKNOWN
-        if isinstance(data, List):
-            items = raw_items(data)
-            inner = None if items is None else [copied(machine, item, parent, key, depth + 1) for item in items]
-            return machine.list(inner, data.items[0])
+    def copy(data: Holder, depth: int) -> Values:
         if isinstance(data, Object) and not (data.of and data.of.is_dataclass):
-            return (value,)
+            return known(data)
         # A copy of a part still finds what its interpolations name.
         old = data if isinstance(data, Config) and not parent else None
         made = Config(machine.heap.new(open=data.table.open), old.parent if old else parent, old.key if old else key)
@@ -86,29 +78,40 @@ def copied(machine: Machine, values: Values, parent: Config | None = None, key: 
         made.table.entries = {k: copied(machine, v, made, k, depth + 1) for k, v in data.table.entries.items()}
         return known(made)
 
-    return union(map(copy, values))
+    return _rebuilt(machine, values, (Dict, Config, Object), copy, depth)
 
 
 def container(machine: Machine, values: Values, resolve: bool, depth: int = 0) -> Values:
     """What `OmegaConf.to_container` gives."""
 
-    def convert(value: Value) -> Values:
-        data = value.data
-        if not isinstance(data, (Config, List)):
-            return (value,)
-        machine.spend()
-        if depth > _DEEPEST:
-            return UNKNOWN
-        if isinstance(data, List):
-            items = raw_items(data)
-            inner = None if items is None else [container(machine, item, resolve, depth + 1) for item in items]
-            return machine.list(inner, data.items[0])
+    def convert(data: Config, depth: int) -> Values:
         entries = {key: read(machine, data, key) if resolve else raw for key, raw in data.table.entries.items()}
         return machine.dict(
             Table({key: container(machine, v, resolve, depth + 1) for key, v in entries.items()}, data.table.open)
         )
 
-    return union(map(convert, values))
+    return _rebuilt(machine, values, (Config,), convert, depth)
+
+
+def _rebuilt(
+    machine: Machine, values: Values, kinds: tuple[type[_Kind], ...], make: Callable[[_Kind, int], Values], depth: int
+) -> Values:
+    """With new lists, and with what `make` gives for each object of these kinds."""
+
+    def rebuild(value: Value) -> Values:
+        data = value.data
+        if not isinstance(data, (*kinds, List)):
+            return (value,)
+        machine.spend()
+        if depth > _DEEPEST:
+            return UNKNOWN
+        if isinstance(data, kinds):
+            return make(data, depth)
+        items = raw_items(data)
+        inner = None if items is None else [_rebuilt(machine, item, kinds, make, depth + 1) for item in items]
+        return machine.list(inner, cast("List", data).items[0])
+
+    return union(map(rebuild, values))
 
 
 def merge(machine: Machine, config: Config, others: Values) -> None:
