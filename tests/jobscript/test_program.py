@@ -195,3 +195,29 @@ def test_hydra_composes_as_hydra_does(check_job, tmp_path, name, overrides):
 )
 def test_hydra_leaves_open_what_it_cannot_see(check_job, overrides, expected):
     assert verdict(check_job(f"{JOB}python train.py {overrides}", HYDRA, HYDRA_FILES)).startswith(expected)
+
+
+@pytest.mark.parametrize(
+    ("load", "text", "expected"),
+    [
+        ("yaml.load(f, Loader=yaml.BaseLoader)", "n: 04", FITS),
+        ("yaml.load(f, yaml.CBaseLoader)", "n: 010", "10"),
+        ("yaml.load(f, Mine)", "n: 010", "10"),
+        ("yaml.load(f, yaml.BaseLoader)", "{n: 4, small: false}", "2"),
+        ("yaml.load(f, yaml.BaseLoader)", "{n: 4, <<: {small: true}}", FITS),
+        ("yaml.load(f, yaml.FullLoader)", "{n: 4, small: false}", FITS),
+        ("yaml.load(f, yaml.CLoader if fast() else yaml.Loader)", "n: 4", FITS),
+        ("yaml.load(f, loader())", "n: 2", NO_DEVICES),
+        *[("ruamel.yaml.safe_load(f)", f"n: {number}", NO_DEVICES) for number in ("010", "0o4", "1:0")],
+        ("yaml.safe_load(f)", "n: '010'", "10"),
+        ("OmegaConf.from_dotlist(['n=010'])", "", NO_DEVICES),
+        ("OmegaConf.from_dotlist(['n=4', 'small=no'])", "", NO_DEVICES),
+    ],
+)
+def test_scalars_on_which_the_readers_of_yaml_differ(check_job, load, text, expected):
+    before = "import yaml, ruamel.yaml\nfrom omegaconf import OmegaConf\nclass Mine(yaml.BaseLoader): pass\n"
+    before += f"f = open('c.yaml')\nc = {load}"
+    train = program("Trainer(devices=2 if c.get('small') else int(c['n']), num_nodes=2)", before)
+    report = check_job(f"{JOB}python train.py", train, {"c.yaml": text})
+    devices = [str(value.data) for problem in report.problems for value in problem.trainer.arguments.get("devices")]
+    assert devices == [expected] if expected.isdigit() else verdict(report).startswith(expected)

@@ -146,7 +146,7 @@ class _Composer:
         for prefix, key, value in _overrides(self._invocation):
             if not self.is_group(key):
                 continue
-            choices = _choices(read_word(value)) if value and prefix != "~" else ()
+            choices = _choices(_names(value)) if value and prefix != "~" else ()
             if prefix == "+" and not key.startswith("hydra/"):
                 group, at, package = key.partition("@")
                 appended.append(_Entry("/" + group, choices, package if at else None))
@@ -229,6 +229,11 @@ def _key(entry: _Entry, here: str, parent: str) -> str:
 def _placed(content: Table, package: str) -> Table:
     keys = [key for key in package.split(".") if key]
     return nested(keys, known(content)) if keys else content
+
+
+def _names(value: Text) -> Values:
+    """`001` and `no` name files as they are written."""
+    return known(value.chars) if value.chars.isalnum() and value.chars.lower() != "null" else read_word(value)
 
 
 def _choices(values: Values) -> tuple[str, ...] | None:

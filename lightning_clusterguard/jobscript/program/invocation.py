@@ -35,12 +35,12 @@ class Invocation:
             previous = word.chars
         return False
 
-    def read_config(self, path: str) -> Table:
+    def read_config(self, path: str, as_text: bool = False) -> Table:
         """A file that cannot be read may set anything."""
         try:
             source = self.files.read(path)
             self.configs.append(source)
-            return read_yaml(source)
+            return read_yaml(source, as_text)
         except UnreadableError as error:
             self.gaps.append(f"`{os.path.normpath(shown(path))}` was not read: {error}")
             return Table(open=True)

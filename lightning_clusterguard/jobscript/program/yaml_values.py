@@ -9,10 +9,14 @@ from ..text import Text
 from .values import UNKNOWN, Table, Value, Values, known, only
 
 _SCALAR_TAGS = ("str", "int", "float", "bool", "null")
+# YAML 1.1, YAML 1.2 and Hydra's overrides differ on these: `010` is 8, 10 or text.
+_DISPUTED = r"[-+]?(0[0-9_]+|0[box][0-9a-fA-F_]+|[0-9][0-9_]*(:[0-5]?[0-9])+)"
+_DISPUTED_WORD = r"(?i)yes|no|on|off"
 
 
-def read_yaml(source: Source) -> Table:
-    document = only(_parse(source.text))
+def read_yaml(source: Source, as_text: bool = False) -> Table:
+    """With `as_text`, as PyYAML's BaseLoader reads it: each scalar is a string, and tags and `<<` mean nothing."""
+    document = only(_parse(source.text, as_text))
     if document is not None and not isinstance(document, Table):
         raise UnreadableError("it does not hold a mapping")
     return document or Table()
@@ -20,7 +24,7 @@ def read_yaml(source: Source) -> Table:
 
 def read_word(text: Text) -> Values:
     """A value on the command line of LightningCLI or Hydra."""
-    if not text.known:
+    if not text.known or re.fullmatch(_DISPUTED, text.chars) or re.fullmatch(_DISPUTED_WORD, text.chars):
         return UNKNOWN
     if re.fullmatch(r"-?[0-9]{1,18}|[A-Za-z_][\w./]*", text.chars) and text.chars.lower() not in (
         "null",
@@ -34,13 +38,13 @@ def read_word(text: Text) -> Values:
         return UNKNOWN
 
 
-def _parse(text: Text) -> Values:
+def _parse(text: Text, as_text: bool = False) -> Values:
     import yaml  # It costs as much as the rest of a check, and most scripts name no YAML.
 
     try:
         loader = yaml.SafeLoader(text.chars)
         root = loader.get_single_node()
-        return _Converter(loader, text).convert(root, 0) if root else known(None)
+        return _Converter(loader, text, as_text).convert(root, 0) if root else known(None)
     except yaml.MarkedYAMLError as error:
         line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UnreadableError(f"it is not valid YAML: {error.problem}{line}") from None
@@ -51,8 +55,8 @@ def _parse(text: Text) -> Values:
 
 
 class _Converter:
-    def __init__(self, loader: Any, text: Text) -> None:
-        self._loader, self._text = loader, text
+    def __init__(self, loader: Any, text: Text, as_text: bool) -> None:
+        self._loader, self._text, self._as_text = loader, text, as_text
         self._converted: dict[int, Values] = {}
 
     def convert(self, node: Any, depth: int) -> Values:
@@ -67,6 +71,10 @@ class _Converter:
     def _convert(self, node: Any, depth: int) -> Values:
         kind = node.tag.removeprefix("tag:yaml.org,2002:")
         span = self._text[node.start_mark.index : node.end_mark.index].span
+        if self._as_text and node.id == "scalar":
+            return (Value(node.value, span),)
+        if node.id == "scalar" and not node.style and re.fullmatch(_DISPUTED, node.value):
+            return UNKNOWN
         if kind in _SCALAR_TAGS and node.id == "scalar":
             return (Value(self._loader.construct_object(node), span),)
         if kind == "seq" and node.id == "sequence":
@@ -78,7 +86,7 @@ class _Converter:
         inherited, own = Table(), {}
         for key, item in node.value:
             values = self.convert(item, depth + 1)
-            if key.tag.endswith(":merge"):
+            if key.tag.endswith(":merge") and not self._as_text:
                 data = only(values)
                 for base in map(only, data) if isinstance(data, tuple) else [data]:
                     inherited.entries = (base.entries if isinstance(base, Table) else {}) | inherited.entries

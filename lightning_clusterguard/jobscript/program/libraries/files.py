@@ -11,9 +11,9 @@ from ...shell.state import SUBMIT_FOLDER
 from ...sources import UnreadableError
 from .. import calls, members
 from ..machine import Machine
-from ..objects import Call, Dict, Modelled, native, raw_items
+from ..objects import Call, Class, Dict, External, Modelled, native, raw_items
 from ..operators import compute
-from ..values import ABSENT, UNKNOWN, Missing, Table, Values, known, only, otherwise
+from ..values import ABSENT, UNKNOWN, Missing, Table, Values, known, only, otherwise, union
 from . import models
 
 # PyYAML reads about this much in the time that a whole check may take.
@@ -45,10 +45,10 @@ def note_written(machine: Machine, file: object) -> None:
 
 @models("builtins.open", "io.open")
 def _open(machine: Machine, call: Call) -> Values:
-    path, mode = absolute(machine, call.one(0, "file")), call.one(1, "mode", "r")
-    if path and mode not in ("r", "rb", "rt"):
+    paths = [absolute(machine, value.data) for value in call.get(0, "file")]
+    for path in paths if call.one(1, "mode", "r") not in ("r", "rb", "rt") else ():
         note_written(machine, path)
-    return known(File(path)) if path else UNKNOWN
+    return union(known(File(path)) if path else UNKNOWN for path in paths)
 
 
 @models("shutil.copy", "shutil.copy2", "shutil.copyfile", "shutil.move", "os.rename", "os.replace")
@@ -72,20 +72,28 @@ def _command(machine: Machine, call: Call) -> Values:
     return UNKNOWN
 
 
-def read_yaml(machine: Machine, path: str | None) -> Table:
+def read_yaml(machine: Machine, path: str | None, as_text: bool = False) -> Table:
     invocation = machine.invocation
     if not path:
         return Table(open=True)
     found = invocation.files.locate(path)
     too_large = found and os.path.exists(found) and os.path.getsize(found) > _LARGEST_YAML
-    return Table(open=True) if too_large else invocation.read_config(path)
+    return Table(open=True) if too_large else invocation.read_config(path, as_text)
 
 
 @models("yaml.load", "yaml.safe_load", "yaml.full_load", "yaml.unsafe_load", "ruamel.yaml.safe_load")
 def _load_yaml(machine: Machine, call: Call) -> Values:
-    file = call.one(0, "stream")
-    table = read_yaml(machine, file.path) if isinstance(file, File) else Table(open=True)
-    return UNKNOWN if table.open or not table.entries else machine.thawed(known(table))
+    def load(file: object, loader: object) -> Values:
+        """A loader of the program's own is taken to add tags to those of its base."""
+        bases = loader.outside_bases if isinstance(loader, Class) else [loader]
+        names = [base.path for base in bases if isinstance(base, External) and base.path.startswith("yaml.")]
+        if not isinstance(file, File) or len(names) < len(bases) or not names:
+            return UNKNOWN
+        table = read_yaml(machine, file.path, as_text=names[0].endswith("BaseLoader"))
+        return UNKNOWN if table.open or not table.entries else machine.thawed(known(table))
+
+    loaders = call.get(1, "Loader", known(External("yaml.SafeLoader")))
+    return union(load(file.data, loader.data) for file in call.get(0, "stream") for loader in loaders)
 
 
 @models("json.load", "json.loads")
