@@ -16,7 +16,7 @@ from .report import Outcome, Problem, Report
 from .rules import form, start
 from .runs import RunChecker
 from .shell.syntax import descendants, parse
-from .slurm_options import GPUS, LAYOUT
+from .slurm_options import GPUS, LAYOUT, miscounted_gpus
 from .sources import Source, Sources, UnreadableError
 from .text import NOWHERE
 from .trace import Trace, trace_script
@@ -130,7 +130,8 @@ def _comments(script: Source, directives: Directives, budget: Budget) -> set[int
 
 def _job(directives: Directives) -> Job:
     misspelt = any(form.resembled_option(word) in (*LAYOUT, *GPUS) for word in directives.options.foreign[:50])
-    if directives.heterogeneous or directives.translated or directives.rejected or misspelt:
+    refused = directives.rejected or any(miscounted_gpus(directives.options))
+    if directives.heterogeneous or directives.translated or refused or misspelt:
         return Job(directives.options)
     return predict_job(directives.options)
 
@@ -148,7 +149,7 @@ def _form_problems(script: Source, directives: Directives, trace: Trace, in_job:
 
 def _start_problems(script: Source, trace: Trace, files: Files, in_job: bool) -> Iterator[Problem]:
     if in_job:
-        yield from start.log_out_of_reach(trace, files)
+        yield from start.log_out_of_reach(trace, files, script)
         yield from start.not_waited_for(trace, script)
         yield from start.missing_program(trace, files)
         yield from start.not_expanded(trace.job.options)

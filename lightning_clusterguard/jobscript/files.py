@@ -3,6 +3,7 @@
 import os
 import re
 from functools import cache, cached_property
+from pathlib import Path
 
 from .shell.state import SUBMIT_FOLDER
 from .sources import Source, Sources, UnreadableError
@@ -31,6 +32,12 @@ class Files:
                 return [os.getcwd(), folders[0]]
             folders.append(parent)
         return [os.getcwd(), *folders]
+
+    @cached_property
+    def repository(self) -> str:
+        """The root of the git checkout that holds the script, if one does."""
+        folders = Path(self._script_path).absolute().parents
+        return next((str(folder) for folder in folders if (folder / ".git").exists()), "")
 
     def places(self, path: str) -> list[str]:
         """Where it may be on this machine. `path` is absolute, or starts with SUBMIT_FOLDER."""

@@ -60,7 +60,7 @@ class RunChecker:
     def _worth_checking(self, runs: list[Run]) -> list[tuple[Run, Program]]:
         """Leaves out the helpers that a script runs around its training."""
         job = self.trace.job
-        read = [(run, read_program(run, self.files, self.script.path, visible_gpus(run, job))) for run in runs]
+        read = [(run, read_program(run, self.files, visible_gpus(run, job))) for run in runs]
         if any(program.trainers for _, program in read):
             return [(run, program) for run, program in read if program.trainers or _may_train(run, program)]
         likely = [(run, program) for run, program in read if program.survey.imports_lightning or not program.readable]

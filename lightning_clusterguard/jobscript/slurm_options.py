@@ -39,7 +39,10 @@ SRUN = Grammar(
     """
 )
 
-COUNTS = ("ntasks", "ntasks-per-node", "ntasks-per-gpu", "cpus-per-task")
+COUNTS = (
+    *("ntasks", "ntasks-per-node", "ntasks-per-gpu", "ntasks-per-core", "ntasks-per-socket", "cpus-per-task"),
+    *("cpus-per-gpu", "mincpus", "sockets-per-node", "cores-per-socket", "threads-per-core", "thread-spec"),
+)
 LAYOUT = ("nodes", "ntasks", "ntasks-per-node", "ntasks-per-gpu")
 GPU_COUNTS = ("gres", "gpus", "gpus-per-node", "gpus-per-task")
 GPUS = (*GPU_COUNTS, "gpu-bind", "tres-bind", "tres-per-task")
@@ -52,6 +55,8 @@ _EXCLUSIVE_PAIRS = (
     ("ntasks-per-gpu", "ntasks-per-node"),
 )
 _NODE_COUNTS = re.compile(r"\s*\+?[0-9]+[kKmM]?([-,:][0-9]*[kKmM]?)*\s*")
+# One word alone is the name of a kind of GPU, such as `a100` or `2080ti`. No site names one like these.
+_NO_KIND_OF_GPU = r"(?i)-[0-9]+|[0-9]*[.-][0-9]+|[0-9]{1,2}x|one|two|three|four|five|six|seven|eight|sixteen|"
 _TIMES = ("time", "time-min")
 _TIME = re.compile(r"-?[0-9]+|([0-9]+-)?[0-9]+(:[0-9]+){0,2}|[0-9]+-|infinite|unlimited", re.I)
 _SIZES = ("mem", "mem-per-cpu", "mem-per-gpu", "tmp")
@@ -82,6 +87,23 @@ def invalid_values(options: Options) -> Iterator[tuple[Option, str]]:
     for first, second in _EXCLUSIVE_PAIRS:
         if first in options and (later := options.get(second)):
             yield later, f"`--{first}` and `--{second}` exclude each other"
+
+
+def miscounted_gpus(options: Options) -> Iterator[Option]:
+    """The controller reads these, so only the last of a name counts. Variables are left to CG618."""
+    for option in filter(None, map(options.get, (*GPU_COUNTS, "gpus-per-socket"))):
+        requests = option.value.chars.split(",") if option.value.known and "$" not in option.value.chars else []
+        if any(_has_no_count(request, option.name == "gres") for request in filter(None, requests)):
+            yield option
+
+
+def _has_no_count(request: str, gres: bool) -> bool:
+    fields = request.removeprefix("gres/").removeprefix("gres:").split(":")
+    if gres and (name := fields.pop(0)) != "gpu":
+        return name.isdecimal()
+    if len(fields) > 1:
+        return not re.fullmatch(r"(?i)\+?[0-9]+([KMGTP]i?B?)?|no_consume", fields[-1])
+    return bool(fields and re.fullmatch(_NO_KIND_OF_GPU, fields[0]))
 
 
 def gpus_per_task(options: Options) -> int | None:

@@ -13,7 +13,7 @@ from .limits import TOO_DEEP, Budget, LimitError
 from .options import Grammar, Options, is_for_python, read_options
 from .shell.interpreter import Command, Shell
 from .shell.state import SUBMIT_FOLDER, State
-from .slurm_options import GPU_COUNTS, SRUN
+from .slurm_options import GPU_COUNTS, SRUN, invalid_values, miscounted_gpus
 from .slurm_variables import SIZE_NAMES, allocated_gpus, batch_variables, given_variables, left_behind, task_variables
 from .sources import Source, UnreadableError
 from .text import PER_TASK, SPOOL, TASK_INDEX, Text, Word, computed, hole
@@ -233,6 +233,8 @@ class _Tracer:
         options, job = read_options(words, SRUN), self.trace.job
         self.budget.spend(40 if "nodelist" in options else 10)
         options.incomplete |= bool(options.rejected) or any(w.chars == ":" for w in options.rest)
+        # A site may fill in a variable that is empty here, such as SLURM_CPUS_PER_TASK.
+        options.incomplete |= any(miscounted_gpus(options)) or any(o.value.chars for o, _ in invalid_values(options))
         if state.launchers or state.has_changed(SIZE_NAMES, self.from_sbatch):
             job = without_task_count(job)
         layout = predict_step(job, options)

@@ -178,6 +178,9 @@ VALUES = {
     "signal": "USR1 SIGUSR1@90 B:usr1@90 10@5 USR1:90 USR1@90s USR1@1:30 @90",
     "array": "1-5%2 1,3,5-9:2 [1-5] 1..5 {1..5} 1-$N",
     "mail-type": "NONE end,other TIME_LIMIT_80 DONE",
+    **dict.fromkeys(("ntasks-per-core", "ntasks-per-socket", "threads-per-core", "mincpus"), "1 two 0 1.5"),
+    **dict.fromkeys(("sockets-per-node", "cores-per-socket", "thread-spec"), "1 * 1-2"),
+    "gpus=1 --cpus-per-gpu": "1 0 two",
 }
 
 
@@ -190,6 +193,26 @@ def test_values_are_refused_as_sbatch_refuses_them(tmp_path, monkeypatch):
     run("for job in job*.sh; do sbatch --hold $job || touch $job.refused; done", tmp_path, cluster=True)
     real = [option for index, option in enumerate(options) if (tmp_path / f"job{index}.sh.refused").exists()]
     assert [option for index, option in enumerate(options) if check(f"job{index}.sh", Request()).count("error")] == real
+
+
+COUNTS = "0 2 02 four 1.5 -1 1-2 2x a:two"
+RESOURCES = "gpu gpu:0 gpu:2 none 4 gpu: gpu:2: gpu:four gpu:1.5 gpu:a:four"
+GPU_REQUESTS = [
+    *(f"--{name}={value}" for name in ("gpus", "gpus-per-node") for value in COUNTS.split()),
+    *(f"--gres={value}" for value in RESOURCES.split()),
+    "--gpus=four --gpus=4",
+]
+
+
+@pytest.mark.any_slurm
+def test_counts_of_gpus_are_refused_as_sbatch_refuses_them(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for index, option in enumerate(GPU_REQUESTS):
+        (tmp_path / f"job{index}.sh").write_text(f"#!/bin/bash\n#SBATCH {option}\ntrue\n")
+    # With `--hold`, the controller does not look for a node that has the GPUs.
+    run("for job in job*.sh; do sbatch --test-only $job || touch $job.refused; done", tmp_path, cluster=True)
+    real = [option for index, option in enumerate(GPU_REQUESTS) if (tmp_path / f"job{index}.sh.refused").exists()]
+    assert [option for i, option in enumerate(GPU_REQUESTS) if check(f"job{i}.sh", Request()).count("error")] == real
 
 
 # Each job's task leaves the GPUs that it sees in a file. The code is what `check` says, with `devices=4`.

@@ -27,10 +27,42 @@ def test_the_log_and_the_working_folder(check_job, options, expected):
     assert verdict(check_job(f"{FOUR} {options}{LAUNCH}", TRAIN, {"sub/train.py": TRAIN})) == expected
 
 
-@pytest.mark.parametrize(("sbatch", "expected"), [(None, OK), ("/usr/bin/sbatch", "CG608")])
-def test_another_disk_is_missed_only_on_the_cluster(check_job, monkeypatch, sbatch, expected):
-    monkeypatch.setattr("shutil.which", {"sbatch": sbatch}.get)
-    assert verdict(check_job(f"{FOUR} -o /no/such/disk/x{LAUNCH}", TRAIN)) == expected
+@pytest.mark.parametrize(
+    ("script", "files", "elsewhere"),
+    [
+        (" -o /no/such/disk/x", {}, OK),
+        (" -o /usr/nobody/x", {}, OK),
+        (" -o logs/x", {}, "CG608"),
+        (" -o logs/x", {".git/HEAD": ""}, OK),
+        (" -o logs/x\nmkdir -p logs2 old/logs", {".git/HEAD": ""}, OK),
+        (" -o ./logs/x\nmkdir -p data logs/", {".git/HEAD": ""}, "CG608"),
+        (" -o ~/x", {".git/HEAD": ""}, "CG608"),
+    ],
+)
+def test_a_missing_log_folder_away_from_the_cluster(check_job, monkeypatch, script, files, elsewhere):
+    monkeypatch.setattr("shutil.which", {}.get)
+    monkeypatch.setenv("SLURM_CONF", "slurm.conf")
+    assert verdict(check_job(FOUR + script + LAUNCH, TRAIN, files)) == elsewhere
+    monkeypatch.setattr("shutil.which", {"sbatch": "/usr/bin/sbatch"}.get)
+    assert verdict(check_job(FOUR + script + LAUNCH, TRAIN)) == (elsewhere if files else "CG608")
+    assert verdict(check_job(FOUR + script + LAUNCH, TRAIN, {"slurm.conf": ""})) == "CG608"
+
+
+@pytest.mark.parametrize(
+    ("option", "status"),
+    [
+        *[(f"--gpus-per-node={value}", "error") for value in ("four", "4.0", "-1", "a100:four", "a100:")],
+        *[(option, "error") for option in ("--gres=4", "--gres=nvme:9,gpu:Two", "--cpus-per-gpu=0", "--mincpus=x")],
+        ("--gpus-per-task=one", "warning"),
+        *[(f"--gpus-per-node={value}", "ok") for value in ("a100", "2080ti", "1g.5gb:4", "a100:2,v100:2", "4,")],
+        *[(f"--gres={value}", "ok") for value in ("gpu:4,tmp:1G", "gpu:3090:4", "gpu=4", "gpu:4,mps:a:b", "none")],
+        ("--gpus=four --gpus=4", "ok"),
+        ("--gres=gpu:a100:$N", "warning"),
+        *[(f"\nsrun {option} python train.py", "not checked") for option in ("--gpus=four", "--mem=1.5G")],
+    ],
+)
+def test_malformed_counts(check_job, option, status):
+    assert check_job(f"{FOUR} {option}{LAUNCH}", TRAIN).status == status
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-from pathlib import Path
 from typing import NamedTuple
 
 from ..files import Files, shown
@@ -54,10 +53,9 @@ _COMMON_LIBRARIES = [
 class ProjectFiles:
     """Also finds a path of the cluster, such as `/home/me/REPOSITORY/train.py`, in this copy of the repository."""
 
-    def __init__(self, files: Files, script_path: str) -> None:
+    def __init__(self, files: Files) -> None:
         self._files, self.sources = files, files.sources
-        folders = Path(script_path).absolute().parents
-        self._name = next((folder.name for folder in folders if (folder / ".git").exists()), "")
+        self._name = os.path.basename(files.repository)
         self.moved = ""
         """A folder that is not on this machine, and for which the repository has stood in."""
         self._written: set[str] = set()

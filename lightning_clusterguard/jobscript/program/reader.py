@@ -28,8 +28,8 @@ class Program:
     """The folder that the job names, where the program was read from the script's repository in its place."""
 
 
-def read_program(run: Run, job_files: Files, script_path: str, gpus: int | None) -> Program:
-    files = ProjectFiles(job_files, script_path)
+def read_program(run: Run, job_files: Files, gpus: int | None) -> Program:
+    files = ProjectFiles(job_files)
     invocation = Invocation([word.text for word in run.arguments], run.state, files, gpus)
     program, own_way = Program(gaps=invocation.gaps), ""
     sources: list[Source] = []

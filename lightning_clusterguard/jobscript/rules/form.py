@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from ...catalog import When, rule
 from ...findings import Finding, count
@@ -9,7 +10,7 @@ from ..directives import Directives
 from ..layouts import Job, too_many_nodes
 from ..options import Options
 from ..report import Problem
-from ..slurm_options import SBATCH
+from ..slurm_options import SBATCH, miscounted_gpus
 from ..sources import BOM, Source
 from ..text import Text, Word
 
@@ -52,7 +53,9 @@ def refused_directive(directives: Directives) -> Iterator[Problem]:
     """sbatch refuses a directive.
 
     The words of all directives form one command line. Nothing in them is expanded, a value with a space needs
-    quotes, and a long option takes two dashes. `--time` has no units, and `--mem` takes no fraction.
+    quotes, and a long option takes two dashes. `--time` has no units, and `--mem` takes no fraction. A count
+    is a whole number in digits: Slurm takes the `four` of `--gpus-per-node=four` for a kind of GPU. That slip is only
+    a warning in `--gpus-per-task`, which newer releases let pass.
 
     Wrong:
 
@@ -73,6 +76,11 @@ def refused_directive(directives: Directives) -> Iterator[Problem]:
                 Finding("CG602", f"sbatch refuses this directive: {reason}", [], [_remedy(text, line, reason)]),
                 text.start,
             )
+    for option in miscounted_gpus(directives.options):
+        headline = f"Slurm finds no count of GPUs in `{option}`"
+        start = f"--{option.name}={'gpu:' * (option.name == 'gres')}"
+        finding = Finding("CG602", headline, [], [f"write it as in `{start}4`, or `{start}a100:4` for one kind"])
+        yield Problem(replace(finding, severity="warning") if option.name == "gpus-per-task" else finding, option.start)
 
 
 def _remedy(word: Text, line: Text, reason: str) -> str:

@@ -25,13 +25,17 @@ _NEEDS_A_REAL_VALUE = (*GPU_COUNTS, "chdir", "input", "partition", "account", "q
 
 
 @rule("CG608", When.CHECK)
-def log_out_of_reach(trace: Trace, files: Files) -> Iterator[Problem]:
+def log_out_of_reach(trace: Trace, files: Files, script: Source) -> Iterator[Problem]:
     """Slurm may be unable to open the job's log.
 
     A warning. Slurm opens `--output` and `--error` before the script starts, so a `mkdir` in the script comes too
     late. If the folder is missing, Slurm 22.05 fails the job and leaves no log, while 24.11 creates the folder.
     Neither `~` nor a variable is expanded in a directive, so newer releases create a folder of that very name.
-    A folder on a file system that this machine lacks is reported only where `sbatch` is installed.
+
+    Away from the cluster, nothing is said of a folder that probably exists there: one on a file system that this
+    machine lacks, or any for a script in a git checkout, since git keeps no empty or ignored folders. It is still
+    reported if the script makes it, too late. The cluster is where `sbatch` is installed and, for a checkout, where it
+    also has a configuration.
 
     Wrong:
 
@@ -61,6 +65,8 @@ def log_out_of_reach(trace: Trace, files: Files) -> Iterator[Problem]:
             headline, folder = f"`{option}` names a folder, and Slurm fails a job whose log is no file", ""
             fix = f"write `--{option.name}={os.path.join(path, '%j.out')}`"
         elif folder and _is_missing(os.path.join(start, folder), files):
+            if files.repository and not _on_the_cluster(files) and not _is_made(folder, script):
+                continue
             headline = f"the folder of `{option}` does not exist"
             fix = f"create `{folder.partition('%')[0]}` before you submit the job"
         else:
@@ -74,8 +80,24 @@ def _is_missing(folder: str, files: Files) -> bool:
     """An absolute path counts only if its file system seems to be on this machine, or if this is the cluster."""
     if "%" in folder:
         folder = os.path.dirname(folder.partition("%")[0])
-    near = folder.startswith(SUBMIT_FOLDER) or os.path.isdir("/".join(folder.split("/")[:-1][:3]) or "/nowhere/")
-    return not has_hole(folder) and not files.folder(folder) and (near or bool(shutil.which("sbatch")))
+    above = folder.split("/")[:-1][:3]  # Every machine has a /home, so the first name says nothing.
+    near = folder.startswith(SUBMIT_FOLDER) or (len(above) == 3 and os.path.isdir("/".join(above)))
+    return not has_hole(folder) and not files.folder(folder) and (near or _on_the_cluster(files))
+
+
+def _on_the_cluster(files: Files) -> bool:
+    """A checkout may be on a workstation or in CI, with Slurm's commands but with no cluster behind them."""
+    if not (sbatch := shutil.which("sbatch")) or not files.repository:
+        return bool(sbatch)
+    beside = os.path.join(os.path.dirname(os.path.realpath(sbatch)), "..", "etc")
+    usual = [f"{folder}/slurm.conf" for folder in ("/etc/slurm", "/etc/slurm-llnl", "/run/slurm/conf", beside)]
+    paths = [os.environ["SLURM_CONF"]] if "SLURM_CONF" in os.environ else usual
+    return "SLURM_CONF_SERVER" in os.environ or any(map(os.path.exists, paths))
+
+
+def _is_made(folder: str, script: Source) -> bool:
+    lines = re.findall(r"^[ \t]*mkdir (.*)", script.text.chars, re.M)
+    return os.path.normpath(folder) in {os.path.normpath(word.strip("\"';")) for line in lines for word in line.split()}
 
 
 @rule("CG618", When.CHECK)
