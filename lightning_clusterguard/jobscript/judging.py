@@ -112,7 +112,9 @@ class Judge(NamedTuple):
             fitting=case.trainer.fits,
             visible_gpus=gpus,
             plugin=_plugin(case.trainer),
-            requeue=predict_requeue(run, self.job, launch, self.script) if default_signals else None,
+            requeue=predict_requeue(run, self.job, launch, self.script)
+            if default_signals and not run.state.cleared
+            else None,
         )
         launch = as_meant(launch, settings)
         # Other packages' rules are left out: they may import torch, or look at a machine that the job never runs on.

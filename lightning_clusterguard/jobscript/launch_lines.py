@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from ..layout import count_devices
@@ -10,6 +10,9 @@ from .layouts import Job, Layout, layout_of, number
 from .options import Grammar, Options, from_variable, read_options, variable_for
 from .shell.state import State
 from .text import Text, Word, computed
+
+CLEAN = " with a clean environment"
+"""Ends the kind of a line whose wrapper passes no variables on."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,20 @@ class LaunchLine:
     @property
     def start(self) -> int:
         return self.word.written.start
+
+
+def past_a_clean_environment(state: State) -> State:
+    """Without that wrapper's line, where the program needs no word from Slurm: under torchrun, or as the only task."""
+    kinds = ["clean" if line.kind.endswith(CLEAN) else line.kind for line in state.launchers]
+    inner = kinds[1:] if kinds[:1] == ["srun"] else kinds
+    if inner not in (["clean"], ["clean", "torchrun"]) or any(name.startswith("SLURM") for name in state.variables):
+        return state
+    # Code that was not read may pass Slurm's variables in by another name.
+    if inner == ["clean"] and (state.opaque or (inner != kinds and state.launchers[0].layout.tasks != 1)):
+        return state
+    return replace(
+        state, launchers=tuple(line for line in state.launchers if not line.kind.endswith(CLEAN)), cleared=True
+    )
 
 
 def _with_underscores(table: str) -> Grammar:

@@ -64,7 +64,7 @@ def predict_variables(run: Run, job: Job, sizes: Sequence[int], *, in_job: bool)
         # The launcher would look a made-up first host up in DNS.
         variables.setdefault("MASTER_ADDR", "first-host")
         variables.pop("SLURM_JOB_NODELIST", None)
-    return variables
+    return {name: value for name, value in variables.items() if not (run.state.cleared and name.startswith("SLURM"))}
 
 
 def _binding_variables(run: Run, job: Job) -> dict[str, str]:

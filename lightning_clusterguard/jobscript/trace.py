@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from .background import HOUSEKEEPING, Background
 from .files import Files
-from .launch_lines import LaunchLine, read_fabric, read_mpirun, read_torchrun
+from .launch_lines import CLEAN, LaunchLine, past_a_clean_environment, read_fabric, read_mpirun, read_torchrun
 from .layouts import Job, predict_job, predict_step, without_task_count
 from .limits import TOO_DEEP, Budget, LimitError
 from .options import Grammar, Options, is_for_python, read_options
@@ -207,7 +207,7 @@ class _Tracer:
                 self._unmodelled(command, name)
             elif inner := unwrap(command.words, state):
                 if inner.clears_variables:
-                    state.launchers += (LaunchLine(f"{name} with a clean environment", word, Options()),)
+                    state.launchers += (LaunchLine(name + CLEAN, word, Options()),)
                 if inner.as_module:
                     self._record(command, first, "module", inner.words)
                 else:
@@ -253,6 +253,7 @@ class _Tracer:
         state.contained |= any(
             name in options for name in ("container", "container-image", "container-name", "environment")
         )
+        state.mount(option.value for option in options.given if option.name == "container-mounts")
         for option in ("chdir", "container-workdir"):
             if folder := options.value(option):
                 state.change_folder(folder)
@@ -358,7 +359,7 @@ class _Tracer:
 
     def _record(self, command: Command, first: Word, kind: str, words: Sequence[Word]) -> None:
         if words and (kind != "command" or not HOUSEKEEPING.fullmatch(os.path.basename(words[0].chars))):
-            run = Run(first, words[0], kind, words[1:], command.state, command.background)
+            run = Run(first, words[0], kind, words[1:], past_a_clean_environment(command.state), command.background)
             self._note_files(run)
             self.trace.runs.append(run)
             if run.lines or kind == "script":

@@ -61,6 +61,7 @@ _WRAPPERS = {
     ),
 }
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+_PASSED_IN = re.compile("(SINGULARITY|APPTAINER)ENV_")
 _CLEARS_VARIABLES = ("cleanenv", "containall", "compat", "clearenv", "ignore-environment")
 
 
@@ -83,14 +84,20 @@ def unwrap(words: Sequence[Word], state: State) -> Unwrapped | None:
         before = options.given
         options = _read_verb_options(options.rest[1:], wrapper)
         options.given = before + options.given
-    rest = options.rest[wrapper.operands :]
+    rest, clears = options.rest[wrapper.operands :], any(option in options for option in _CLEARS_VARIABLES)
+    is_apptainer = name.startswith(("singularity", "apptainer"))
+    passed = {key.partition("_")[2]: value for key, value in state.variables.items() if _PASSED_IN.match(key) and value}
+    state.variables = {} if clears else state.variables
+    state.export(passed if is_apptainer else {})
+    state.mount([option.value for option in options.given if option.name in ("bind", "home", "volume")])
     for option in options.given:
         if option.name in wrapper.folder_options:
             state.change_folder(option.value if option.value.chars else hole())
         elif option.name == "unset":
             state.variables[option.value.chars] = ()
         elif option.name == "env":
-            _assign(Word(option.value, option.value), state)
+            for part in re.finditer(r"(?s)(.+?)(,(?=\w+=)|$)" if is_apptainer else "(?s)(.+)", option.value.chars):
+                _assign(Word(option.value[slice(*part.span(1))], option.value), state)
     while name in ("env", "time") and rest and _ASSIGNMENT.match(rest[0].chars):
         _assign(rest[0], state)
         rest = rest[1:]
@@ -98,8 +105,8 @@ def unwrap(words: Sequence[Word], state: State) -> Unwrapped | None:
         return Unwrapped(())
     if "env-file" in options:
         state.forget_everything()
-    state.contained |= name.startswith(("singularity", "apptainer", "shifter"))
-    return Unwrapped(rest, name == "uv" and "module" in options, any(option in options for option in _CLEARS_VARIABLES))
+    state.contained |= is_apptainer or name == "shifter"
+    return Unwrapped(rest, name == "uv" and "module" in options, clears)
 
 
 def _read_verb_options(words: Sequence[Word], wrapper: _Wrapper) -> Options:

@@ -8,6 +8,7 @@ TWO_BY_FOUR = "#SBATCH --nodes=2\n#SBATCH --ntasks-per-node=4  # one a GPU\n#SBA
 ONE_A_NODE = "#SBATCH --nodes=2 --ntasks-per-node=1 --gpus-per-node=4\n"
 RIGHT = program("Trainer(devices=4, num_nodes=2)")
 C10D = "--nproc_per_node 4 --rdzv_backend c10d --rdzv_endpoint $HEAD:29500"
+CLEAN, NODES = "srun apptainer exec --cleanenv x.sif", "int(os.environ['SLURM_NNODES'])"
 
 WRAPPED = [
     "srun python train.py",
@@ -24,6 +25,9 @@ WRAPPED = [
     "srun poetry run python train.py",
     "srun singularity exec --nv -B /data:/data $IMAGE python train.py",
     "srun apptainer exec --nv image.sif bash -lc 'source /opt/venv/bin/activate; python train.py'",
+    "srun apptainer exec -B /data,$PWD:/code:ro --pwd /code x.sif python train.py",
+    "srun singularity exec -B sub:/code -B .:/code/all x.sif python /code/all/train.py",
+    "srun --container-image=x --container-mounts=$SLURM_SUBMIT_DIR:/work bash -c 'cd /work && python train.py'",
     "srun shifter --image=x:1 --module gpu python train.py",
     "srun --container-image=x.sqsh --container-mounts /a:/b python train.py",
     "srun --site-plugin value env OMP_NUM_THREADS=1 timeout -s USR1 1h python train.py",
@@ -67,7 +71,15 @@ def test_the_program_is_found_behind_wrappers(check_job, line):
         ("#SBATCH -N1\n#PBS -l nodes=2\nsrun python train.py", "Trainer(devices=2)", "not checked"),
         ("#SBATCH -N1\n#SBATCH hetjob\n#SBATCH -N1\nsrun python train.py", "Trainer(devices=2)", "not checked"),
         ("#SBATCH -n1\nsrun ./bind_cpus python train.py", "Trainer(devices=2)", "not checked: the layout under"),
-        ("#SBATCH -n1\nsrun singularity exec -e x.sif python train.py", "Trainer(devices=2)", "not checked"),
+        ("#SBATCH -n1\nsrun singularity exec -e x.sif python train.py", "Trainer(devices=2)", "1 node x 1 task = 2"),
+        ("#SBATCH -n1\nenv -i python train.py", "Trainer(devices=2)", "no launcher, Lightning runs 2"),
+        ("#SBATCH -N1 -n2\nsrun singularity exec -e x.sif python train.py", "Trainer(devices=2)", "not checked"),
+        ("#SBATCH -n1\nsrun env -i SLURM_NTASKS=1 python train.py", "Trainer(devices=2)", "not checked"),
+        ("#SBATCH -n1\n. /site.sh; srun apptainer run -e x.sif python train.py", "Trainer(devices=2)", "not checked"),
+        ("#SBATCH -n1\nenv -i srun python train.py", "Trainer(devices=2)", "not checked"),
+        (ONE_A_NODE + f"{CLEAN} torchrun --nnodes $SLURM_NNODES {C10D} train.py", "Trainer(num_nodes=2)", "2 nodes x"),
+        (ONE_A_NODE + f"{CLEAN} torchrun --nnodes 2 {C10D} train.py", "Trainer(devices=4)", "CG102"),
+        (ONE_A_NODE + f"{CLEAN} torchrun --nnodes 2 {C10D} train.py", f"Trainer(num_nodes={NODES})", "not checked"),
         ("#SBATCH -n1\nsrun accelerate launch train.py", "Trainer(devices=2)", "not checked: the layout under"),
         ("srun python train.py", "Trainer(devices=2)", "not checked"),
         ("python train.py", "Trainer(devices=2, num_nodes=2)", "not checked: neither"),
@@ -226,3 +238,17 @@ def test_sbatch_variables_override_directives(check_job, monkeypatch):
     script, train = "#SBATCH --ntasks-per-node=4 --gres=gpu:2\nsrun python train.py", program("Trainer(devices=4)")
     monkeypatch.setenv("SBATCH_GRES", "gpu:4")
     assert verdict(check_job(script, train)) == "1 node x 4 tasks = 4 ranks"
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("export A=1 B=2; apptainer exec x.sif", ["1", "2"]),
+        ("export A=1 B=2; apptainer exec --cleanenv --env B=3 x.sif", ["...", "3"]),
+        ("export A=1 APPTAINERENV_A=4; apptainer exec --env B=0,1,C=2 x.sif", ["4", "0,1"]),
+        ("export A=1 SINGULARITYENV_A=4; env -i B=5", ["...", "5"]),
+    ],
+)
+def test_the_variables_that_a_wrapper_passes_on(check_job, line, expected):
+    (run,) = check_job(f"{line} bash -c 'python train.py $A $B'").trace.runs
+    assert [str(word.text) for word in run.arguments] == expected

@@ -25,6 +25,7 @@ FROM_SUBMITTER: Value = (computed(ANY_WORDS),)
 LOST_ARGUMENTS: Value = (computed(UNKNOWN + ANY_WORDS),)
 FAR_JUMP = "break or continue of an outer loop"
 _LONGEST_PATH = 4096
+_MOST_MOUNTS = 50
 
 
 class Status(Enum):
@@ -79,6 +80,10 @@ class State:
     """What started this shell, outermost first. The shell only hands it on."""
     contained: bool = False
     """Whether it runs in a container, which has files of its own."""
+    mounts: tuple[tuple[str, str], ...] = ()
+    """Each folder of the container that is one of the host's, with that one."""
+    cleared: bool = False
+    """Whether a wrapper has kept all of Slurm's variables from it."""
     undecided: bool = False
     """Whether this point is reached only under a condition that could not be worked out."""
     optional: bool = False
@@ -123,6 +128,8 @@ class State:
             optional=self.optional,
             launchers=self.launchers,
             contained=self.contained,
+            mounts=self.mounts,
+            cleared=self.cleared,
             undecided=self.undecided,
             process=self.process,
             waiters=self.waiters,
@@ -180,7 +187,17 @@ class State:
         path = self.path_of(target)
         self.folder = path if len(path) <= _LONGEST_PATH else UNKNOWN
 
+    def mount(self, lists: Iterable[Text]) -> None:
+        """Each is written as `HOST:CONTAINER[:OPTIONS],...`."""
+        pairs = [part.split(":") for text in lists for part in text.chars.split(",")][:_MOST_MOUNTS]
+        found = [(pair[1].rstrip("/"), self.path_of(computed(pair[0]))) for pair in pairs if pair[1:]]
+        self.mounts = tuple(sorted(dict(found).items(), reverse=True)) or self.mounts  # The deepest comes first.
+
     def path_of(self, name: Text) -> str:
+        """On the host."""
+        for inside, outside in self.mounts:
+            if inside.startswith("/") and (name.chars + "/").startswith(inside + "/"):
+                return outside.rstrip("/") + name.chars[len(inside) :]
         return os.path.join(self.folder, name.chars) if name[:1].known else name.chars
 
     def become_one_of(self, branches: Sequence["State"]) -> None:
