@@ -41,6 +41,8 @@ class Context(NamedTuple):
             yield "it could not be worked out whether the program gets as far as this Trainer"
         if trainer and self.program.moved:
             yield f"`{self.program.moved}` is not on this machine, so the script's own repository was read in its place"
+        for name in self.program.open_choices[:1] if trainer else ():
+            yield f"`{name}` is taken to name one of the files that are there, and this holds for each"
         from_command_line = any(
             option.start == NOWHERE and option.name in LAYOUT for option in self.trace.job.options.given
         )

@@ -111,6 +111,7 @@ class RunChecker:
             else:
                 summary = describe(run, layout, verdict.ranks)
                 summary += f", with this repository for `{program.moved}`" if program.moved else ""
+                summary += "".join(f", with any of the files for `{name}`" for name in program.open_choices[:1])
                 yield replace(outcome, summary=summary, not_checked=left_open(run, program, layout, verdict))
 
     def _alone(self, run: Run) -> bool:
@@ -148,7 +149,7 @@ class RunChecker:
             return "neither a launcher nor `#SBATCH` lines say where the program runs"
         if kinds and (run.state.undecided or any(line.undecided for line in run.lines[1:])):
             return "it depends on a condition which tasks start the program"
-        if kinds == ["srun"]:
+        if kinds == ["srun"] and not run.state.cleared:
             given = task_variables(job, run.lines[0].options, run.lines[0].layout)
             if run.state.has_changed(given.keys() & SIZE_NAMES, given):
                 return "the tasks change Slurm's variables"

@@ -187,7 +187,8 @@ def test_hydra_composes_as_hydra_does(check_job, tmp_path, name, overrides):
     ("overrides", "expected"),
     [
         ("experiment=big model=$MODEL", FITS),
-        ("experiment=$NAME", NO_DEVICES),
+        ("experiment=$NAME site=$SITE", NO_DEVICES),
+        ("experiment=$NAME", FITS + ", with any of the files for `experiment=...`"),
         ("experiment=big trainer.devices=2,4", NO_DEVICES),
         ("experiment=big ${@:1}", NO_DEVICES),
         ("-m hydra/launcher=submitit_slurm", "not checked: the program starts"),
@@ -221,3 +222,64 @@ def test_scalars_on_which_the_readers_of_yaml_differ(check_job, load, text, expe
     report = check_job(f"{JOB}python train.py", train, {"c.yaml": text})
     devices = [str(value.data) for problem in report.problems for value in problem.trainer.arguments.get("devices")]
     assert devices == [expected] if expected.isdigit() else verdict(report).startswith(expected)
+
+
+EXPERIMENT = "# @package _global_\ndefaults: [override /trainer: ddp]\nseed: {}\ntrainer: {{{}}}\n"
+
+
+@pytest.mark.parametrize(
+    ("choice", "other", "expected"),
+    [
+        ("$1", "num_nodes: 2", FITS),
+        ("$1", "num_nodes: 2, devices: [0, 1, 2, 3]", NO_DEVICES),
+        ("$1", "num_nodes: 2, devices: 2", NO_DEVICES),
+        ("$1", "max_epochs: 1", "not checked: `num_nodes`"),
+        ("b$1", "max_epochs: 1", FITS),
+        ("more/$1", "max_epochs: 1", ONE_NODE),
+        ("none_$1", "num_nodes: 2", NO_DEVICES),
+        ("$1 trainer.num_nodes=2", "max_epochs: 1", FITS),
+    ],
+)
+def test_an_unknown_experiment_is_any_of_the_files(check_job, choice, other, expected):
+    files = HYDRA_FILES | {"conf/experiment/more/other.yaml": EXPERIMENT.format(1, other)}
+    report = check_job(f"{JOB}python train.py experiment={choice}", HYDRA, files)
+    assert verdict(report).startswith(expected)
+    assert not report.count("error")
+
+
+LOADS = """
+import argparse, yaml
+from omegaconf import OmegaConf
+parser = argparse.ArgumentParser()
+parser.add_argument("command")
+parser.add_argument("--config", type=str)
+name = parser.parse_args().config
+"""
+
+
+@pytest.mark.parametrize(
+    "train",
+    [
+        CLI.format(""),
+        program("Trainer(**yaml.safe_load(open(name))['trainer'])", LOADS),
+        program("Trainer(**OmegaConf.load(name).trainer)", LOADS),
+    ],
+    ids=["LightningCLI", "yaml", "OmegaConf"],
+)
+@pytest.mark.parametrize(
+    ("before", "name", "expected"),
+    [
+        ("", "runs/fold$SLURM_ARRAY_TASK_ID.yaml", FITS + ", with any of the files for `runs/fold....yaml`"),
+        ("", "runs/$1.yaml", NO_DEVICES),
+        ("", "runs/small$1.yaml", TWO_DEVICES),
+        ("", "$1.yaml", NO_DEVICES),
+        ("cp $1 runs/fold9.yaml", "runs/fold$2.yaml", NO_DEVICES),
+        ("envsubst <a >runs/small$1.yaml", "runs/small$1.yaml", NO_DEVICES),
+    ],
+)
+def test_a_name_that_is_known_in_part_is_any_of_the_files(check_job, train, before, name, expected):
+    sizes = {"fold0": [0, 1, 2, 3], "fold1": [0, 1, 2, 3], "small": 2}
+    files = {f"runs/{stem}.yaml": f"trainer: {{devices: {size}, num_nodes: 2}}" for stem, size in sizes.items()}
+    report = check_job(JOB.replace("srun", f"{before}\nsrun") + f"python train.py fit --config {name}", train, files)
+    assert verdict(report).startswith(expected)
+    assert not report.count("error")

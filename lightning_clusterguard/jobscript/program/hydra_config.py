@@ -11,6 +11,7 @@ from math import prod
 from typing import NamedTuple
 
 from ..text import Text, computed
+from .choices import any_of
 from .invocation import Invocation
 from .values import UNKNOWN, Missing, Table, Values, known, nested, only, plain
 from .yaml_values import read_word
@@ -88,7 +89,7 @@ def for_main(invocation: Invocation, program_path: str, folder: object, name: ob
     try:
         if not isinstance(folder, str) or not isinstance(name, str) or _flag(invocation, "--config-dir", "-cd"):
             raise _NotFollowedError("it is not known which file it starts from")
-        config = composer.compose(name)
+        config = composer.compose_any(name)
     except _NotFollowedError as error:
         invocation.gaps.append(f"the Hydra configuration was not composed: {error}")
         config = Table(open=True)
@@ -119,15 +120,12 @@ class _Composer:
     def __init__(self, invocation: Invocation, folder: str, store: Store) -> None:
         self._invocation, self._folder, self._store, self._files_left = invocation, folder, store, _MOST_FILES
         self._chosen: dict[str, tuple[str, ...] | None] = {}
+        self.launcher = ""
 
     def is_group(self, key: str) -> bool:
         if "/" in key or "@" in key or any(name.startswith(f"{key}/") for name in self._store):
             return True
         return "." not in key and os.path.isdir(f"{self._folder}/{key}")
-
-    @property
-    def launcher(self) -> str:
-        return "".join(self._chosen.get("hydra/launcher") or ())
 
     def _exists(self, name: str) -> bool:
         return name.removesuffix(".yaml") in self._store or bool(self._invocation.files.locate(self._path(name)))
@@ -141,9 +139,27 @@ class _Composer:
         header = None if content.open else _PACKAGE.match(self._invocation.configs[-1].text.chars)
         return schema.merged(content), header and header[1]
 
-    def compose(self, name: str) -> Table:
-        appended = []
-        for prefix, key, value in _overrides(self._invocation):
+    def compose_any(self, name: str) -> Table:
+        """Where one choice on the command line is not known, each file of its group is tried."""
+        overrides = _overrides(self._invocation)
+        unknown = [(key, value) for _, key, value in overrides if value and not value.known and self.is_group(key)]
+        # Most groups, such as that of the models, cannot reach the Trainer.
+        unknown = [(key, value) for key, value in unknown if key == "trainer" or not self._stays_in_its_package(key)]
+        if len(unknown) != 1:
+            return self._compose(name, overrides)
+        ((group, pattern),) = unknown
+        folder, configs = os.path.normpath(f"{self._folder}/{group}"), []
+        for path in self._invocation.files.matching(f"{folder}/{pattern.chars.removesuffix('.yaml')}.yaml"):
+            choice = computed(os.path.relpath(path, folder))
+            configs.append(self._compose(name, [(p, k, choice if v is pattern else v) for p, k, v in overrides]))
+        if not configs or any(stored.startswith(f"{group}/") for stored in self._store):
+            return self._compose(name, overrides)
+        self._invocation.open_choices.append(f"{group}={pattern}")
+        return any_of(configs)
+
+    def _compose(self, name: str, overrides: list[tuple[str, str, Text | None]]) -> Table:
+        appended, self._chosen, self._files_left = [], {}, _MOST_FILES
+        for prefix, key, value in overrides:
             if not self.is_group(key):
                 continue
             choices = _choices(_names(value)) if value and prefix != "~" else ()
@@ -157,6 +173,7 @@ class _Composer:
         config = Table()
         for part in self._expand(name, posixpath.dirname(name), posixpath.dirname(name).replace("/", "."), appended):
             config = config.merged(part)
+        self.launcher = self.launcher or "".join(self._chosen.get("hydra/launcher") or ())
         return config
 
     def _path(self, name: str) -> str:

@@ -8,6 +8,7 @@ from ..files import shown
 from ..shell.state import State
 from ..sources import Source, UnreadableError
 from ..text import ANY_WORDS, Text
+from .choices import any_of
 from .locating import ProjectFiles
 from .values import Table
 from .yaml_values import read_yaml
@@ -23,6 +24,10 @@ class Invocation:
     configs: list[Source] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
     """Why some settings could not be seen."""
+    open_choices: list[str] = field(default_factory=list)
+    """What is taken to name one of the files that are there."""
+    tables: dict[tuple[str, bool], Table] = field(default_factory=dict)
+    """The files that are parsed already."""
 
     @property
     def open_ended(self) -> bool:
@@ -37,10 +42,15 @@ class Invocation:
 
     def read_config(self, path: str, as_text: bool = False) -> Table:
         """A file that cannot be read may set anything."""
+        if paths := self.files.matching(path):
+            self.open_choices.append(shown(path))
+            return any_of([self.read_config(one, as_text) for one in paths])
         try:
             source = self.files.read(path)
             self.configs.append(source)
-            return read_yaml(source, as_text)
+            if (key := (source.path, as_text)) not in self.tables:
+                self.tables[key] = read_yaml(source, as_text)
+            return self.tables[key]
         except UnreadableError as error:
             self.gaps.append(f"`{os.path.normpath(shown(path))}` was not read: {error}")
             return Table(open=True)

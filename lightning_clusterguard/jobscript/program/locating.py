@@ -10,6 +10,7 @@ from ..shell.state import SUBMIT_FOLDER
 from ..sources import Source, UnreadableError
 from ..text import computed, has_hole
 from ..trace import Run
+from .choices import matching
 
 _IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+import[ \t(]+(\w*)|import[ \t]+([\w.]+))", re.M)
 _MOST_IMPORTS = 60
@@ -76,6 +77,9 @@ class ProjectFiles:
 
     def locate(self, path: str) -> str | None:
         return self._files.locate(self._path(path))
+
+    def matching(self, path: str) -> list[str]:
+        return [] if any(map(has_hole, self._written)) else matching(self._files, path)
 
     def note_written(self, path: str) -> None:
         """The program itself writes it."""

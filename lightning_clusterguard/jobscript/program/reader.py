@@ -26,12 +26,14 @@ class Program:
     """For a program that does not import Lightning, the installed packages that may do so for it."""
     moved: str = ""
     """The folder that the job names, where the program was read from the script's repository in its place."""
+    open_choices: list[str] = field(default_factory=list)
+    """What is taken to name one of the configuration files that are there."""
 
 
 def read_program(run: Run, job_files: Files, gpus: int | None) -> Program:
     files = ProjectFiles(job_files)
     invocation = Invocation([word.text for word in run.arguments], run.state, files, gpus)
-    program, own_way = Program(gaps=invocation.gaps), ""
+    program, own_way = Program(gaps=invocation.gaps, open_choices=invocation.open_choices), ""
     sources: list[Source] = []
     try:
         entry = locate_entry(run, files)

@@ -52,7 +52,7 @@ def imports_lightning(sources: Sequence[Source]) -> bool:
 
 def survey(sources: Sequence[Source], invocation: Invocation, trainers: Sequence[Trainer], own_way: str) -> Survey:
     """`own_way` is what following the program has met."""
-    texts = [_ONLY_WORDS.sub("", source.text.chars) for source in (*sources, *invocation.configs)]
+    texts = [_ONLY_WORDS.sub("", source.text.chars) for source in dict.fromkeys((*sources, *invocation.configs))]
     texts.append(" ".join(word.chars for word in invocation.words))
 
     # Each of the long patterns needs one of these words, and to compile them takes a part of a whole check.

@@ -13,6 +13,7 @@ from .options import NotParsedError, Option, parse
 
 _FLAGS = {"store_true": True, "store_false": False}
 _BOOLEAN = External("argparse.BooleanOptionalAction")
+_KEEP_A_PATH = (External("builtins.str"), External("pathlib.Path"))
 _SUPPRESS = External("argparse.SUPPRESS")
 
 
@@ -188,7 +189,9 @@ def _take(machine: Machine, table: Table, name: str, call: Call, words: list[Val
 
 def _converted(machine: Machine, call: Call, values: Values) -> Values:
     kind = call.get(None, "type", known(None))
-    is_text = isinstance(only(values), (str, Missing)) or len(values) > 1
+    if isinstance(only(values), Text) and only(kind) in _KEEP_A_PATH:
+        return values
+    is_text = isinstance(only(values), (str, Missing, Text)) or len(values) > 1
     return calls.call(machine, kind, Call([values])) if only(kind) is not None and is_text else values
 
 

@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 
 from ...shell.state import SUBMIT_FOLDER
 from ...sources import UnreadableError
+from ...text import Text
 from .. import calls, members
 from ..machine import Machine
 from ..objects import Call, Class, Dict, External, Modelled, native, raw_items
@@ -38,6 +39,11 @@ def absolute(machine: Machine, path: object) -> str | None:
     return os.path.normpath(whole) if ".." not in whole or not whole.startswith(SUBMIT_FOLDER) else whole
 
 
+def file_path(machine: Machine, name: object) -> str | None:
+    """It may have holes."""
+    return absolute(machine, name.chars if isinstance(name, Text) and name[:1].known else name)
+
+
 def note_written(machine: Machine, file: object) -> None:
     if path := file.path if isinstance(file, File) else absolute(machine, file):
         machine.invocation.files.note_written(path)
@@ -45,7 +51,7 @@ def note_written(machine: Machine, file: object) -> None:
 
 @models("builtins.open", "io.open")
 def _open(machine: Machine, call: Call) -> Values:
-    paths = [absolute(machine, value.data) for value in call.get(0, "file")]
+    paths = [file_path(machine, value.data) for value in call.get(0, "file")]
     for path in paths if call.one(1, "mode", "r") not in ("r", "rb", "rt") else ():
         note_written(machine, path)
     return union(known(File(path)) if path else UNKNOWN for path in paths)

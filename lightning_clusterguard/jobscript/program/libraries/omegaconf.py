@@ -42,7 +42,7 @@ def _attribute_dict(machine: Machine, call: Call) -> Values:
 @models(*_named("load"))
 def _load(machine: Machine, call: Call) -> Values:
     def load(file: object) -> Values:
-        path = file.path if isinstance(file, files.File) else files.absolute(machine, file)
+        path = file.path if isinstance(file, files.File) else files.file_path(machine, file)
         return machine.thawed(known(files.read_yaml(machine, path)), config=True)
 
     return machine.each(call.get(0, "file_"), lambda value: load(value.data))

@@ -78,4 +78,7 @@ def _text(found: object, flag: str | None, words: Sequence[Text]) -> Text:
 
 
 def as_values(text: Text) -> Values:
+    """A name such as `configs/$NAME.yaml` keeps its known ends, which tell the files that it may be."""
+    if not text.known and text[:1].known and text.chars.endswith((".yaml", ".yml")):
+        return (Value(text),)
     return (Value(text.chars, text.span),) if text.known else UNKNOWN
