@@ -14,12 +14,13 @@ from .limits import Budget
 from .options import Option
 from .report import Outcome, Problem, Report
 from .rules import form, start
-from .runs import RunChecker
+from .runs import MOST_RUNS, RunChecker
 from .shell.syntax import descendants, parse
 from .slurm_options import GPUS, LAYOUT, miscounted_gpus
 from .sources import Source, Sources, UnreadableError
 from .text import NOWHERE
 from .trace import Trace, trace_script
+from .ways import Way, every_way
 
 if TYPE_CHECKING:
     from .submitted import Submitted
@@ -54,23 +55,29 @@ def check(path: str, request: Request, replaced: Mapping[str, str] | None = None
     if submitted:
         submitted.override(directives)
     override(directives.options, {} if submitted else os.environ, request.sbatch_options)
-    files = Files(path, report.sources, submitted.folder if submitted else "")
     job = _job(directives) if in_job else Job(directives.options)
     arguments = submitted.arguments if submitted and request.arguments is None else request.arguments
-    if _OTHER_INTERPRETER.match(script.text.chars[:256]):
-        trace = report.trace = Trace(job, unparsed=[script.text])
-    else:
-        trace = report.trace = trace_script(
-            script, job, files, budget, arguments, in_batch_job=in_job, submitted=bool(submitted)
-        )
 
+    def follow(way: Way | None) -> RunChecker:
+        files = Files(path, report.sources, submitted.folder if submitted else "")
+        if _OTHER_INTERPRETER.match(script.text.chars[:256]):
+            trace = Trace(job, unparsed=[script.text])
+        else:
+            trace = trace_script(
+                script, job, files, budget, arguments, in_batch_job=in_job, submitted=bool(submitted), way=way
+            )
+        return RunChecker(script, trace, files, in_job, request.supplied)
+
+    checker = follow(None)
+    trace = report.trace = checker.trace
     results = [
         *ignored,
         *_form_problems(script, directives, trace, in_job),
-        *_start_problems(script, trace, files, in_job),
+        *_start_problems(script, trace, checker.files, in_job),
     ]
-    checker = RunChecker(script, trace, files, in_job, request.supplied)
     launches = _with_alternatives(list(checker.check()), trace)
+    if in_job and not trace.unparsed and (not launches or any(map(_is_open, launches))):
+        launches = _on_every_way(every_way(follow)) or launches
     results += start.gpus_per_task_unset(report.sources) if in_job else ()  # By now the programs have been read too.
     seen, problems = set(), []
     for result in sorted([*results, *launches, *_unparsed(trace)], key=lambda result: result.start):
@@ -88,6 +95,32 @@ def check(path: str, request: Request, replaced: Mapping[str, str] | None = None
     silenced = [p for p in problems if p.finding.code in request.ignored_codes and p.finding.severity == "error"]
     report.outcomes = [_with_doubts(outcome, silenced, report.problems, trace) for outcome in report.outcomes]
     return report
+
+
+def _is_open(result: Problem | Outcome) -> bool:
+    return isinstance(result, Outcome) and bool(result.not_checked)
+
+
+def _on_every_way(checkers: Sequence[RunChecker]) -> list[Problem | Outcome]:
+    """Nothing, unless each way that starts a program is compared in full, and has the same findings."""
+    first: list[Problem] | None = None
+    outcomes: list[Outcome] = []
+    if sum(len(checker.trace.runs) for checker in checkers) > MOST_RUNS:
+        return []
+    for checker in (checker for checker in checkers if checker.trace.runs):
+        results, trace = list(checker.check()), checker.trace
+        problems = [result for result in results if isinstance(result, Problem)]
+        first = problems if first is None else first
+        differ = {(p.start, p.finding.code) for p in problems} != {(p.start, p.finding.code) for p in first}
+        if (
+            differ
+            or trace.unparsed
+            or any(map(_is_open, results))
+            or any(open_binding(r, trace.job) for r in trace.runs)
+        ):
+            return []
+        outcomes += [result for result in results if isinstance(result, Outcome)]
+    return [*(first or ()), *outcomes]
 
 
 def _with_alternatives(results: list[Problem | Outcome], trace: Trace) -> list[Problem | Outcome]:

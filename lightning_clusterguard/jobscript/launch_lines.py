@@ -8,8 +8,8 @@ from itertools import islice
 from ..layout import count_devices
 from .layouts import Job, Layout, layout_of, number
 from .options import Grammar, Options, from_variable, read_options, variable_for
-from .shell.state import State
-from .text import Text, Word, computed
+from .shell.state import State, Value
+from .text import UNKNOWN, Text, Word, computed
 
 CLEAN = " with a clean environment"
 """Ends the kind of a line whose wrapper passes no variables on."""
@@ -85,6 +85,13 @@ def read_torchrun(word: Word, words: Sequence[Word], state: State, gpus: int | N
     processes = gpus if per_node.chars == "gpu" else per_node.integer
     least, most = node_range(options.value("nnodes"))
     return LaunchLine("torchrun", word, options, _agents(options, least if least == most else None, processes))
+
+
+def worker_variables(layout: Layout) -> dict[str, Value]:
+    """What torchrun sets for each process, whatever the script has exported."""
+    sizes = {"WORLD_SIZE": layout.tasks, "LOCAL_WORLD_SIZE": layout.per_node, "GROUP_WORLD_SIZE": layout.nodes}
+    ranks = dict.fromkeys(("RANK", "LOCAL_RANK", "GROUP_RANK"))
+    return {name: (computed(size or UNKNOWN),) for name, size in (sizes | ranks).items()}
 
 
 def read_fabric(word: Word, words: Sequence[Word]) -> LaunchLine:

@@ -30,7 +30,7 @@ _PREDICTED: tuple[list[str], ...] = (
     ["srun", "torchrun"],
     ["mpirun", "torchrun"],
 )
-_MOST_RUNS = 50
+MOST_RUNS = 50
 
 
 @dataclass(eq=False, repr=False)
@@ -48,14 +48,14 @@ class RunChecker:
             for run in self.trace.runs
         }
         runs = list(distinct.values())
-        chosen = self._worth_checking(runs[:_MOST_RUNS])
+        chosen = self._worth_checking(runs[:MOST_RUNS])
         none_seen = not any(program.trainers for _, program in chosen)
         for run, program in chosen:
             takes_supplied = self.supplied and (program.trainers or none_seen)
             yield from self._check(run, self._with_supplied(program) if takes_supplied else program)
-        if len(runs) > _MOST_RUNS:
-            reason = f"only the first {_MOST_RUNS} commands of a script are checked"
-            yield Outcome(runs[_MOST_RUNS].start, "", Layout(), "", reason)
+        if len(runs) > MOST_RUNS:
+            reason = f"only the first {MOST_RUNS} commands of a script are checked"
+            yield Outcome(runs[MOST_RUNS].start, "", Layout(), "", reason)
 
     def _worth_checking(self, runs: list[Run]) -> list[tuple[Run, Program]]:
         """Leaves out the helpers that a script runs around its training."""

@@ -7,7 +7,15 @@ from dataclasses import dataclass, field, replace
 
 from .background import HOUSEKEEPING, Background
 from .files import Files
-from .launch_lines import CLEAN, LaunchLine, past_a_clean_environment, read_fabric, read_mpirun, read_torchrun
+from .launch_lines import (
+    CLEAN,
+    LaunchLine,
+    past_a_clean_environment,
+    read_fabric,
+    read_mpirun,
+    read_torchrun,
+    worker_variables,
+)
 from .layouts import Job, predict_job, predict_step, without_task_count
 from .limits import TOO_DEEP, Budget, LimitError
 from .options import Grammar, Options, is_for_python, read_options
@@ -17,6 +25,7 @@ from .slurm_options import GPU_COUNTS, SRUN, invalid_values, miscounted_gpus
 from .slurm_variables import SIZE_NAMES, allocated_gpus, batch_variables, given_variables, left_behind, task_variables
 from .sources import Source, UnreadableError
 from .text import PER_TASK, SPOOL, TASK_INDEX, Text, Word, computed, hole
+from .ways import Way, array_indices
 from .wrappers import unwrap
 from .writes import named_configs, named_outputs, written_by, written_by_program
 
@@ -100,8 +109,9 @@ def trace_script(
     *,
     in_batch_job: bool,
     submitted: bool,
+    way: Way | None = None,
 ) -> Trace:
-    tracer = _Tracer(job, files, script, budget, in_batch_job)
+    tracer = _Tracer(job, files, script, budget, in_batch_job, way)
     state = State(script_name=computed(os.path.abspath(script.path)), defaults=tracer.trace.defaults)
     state.inherits = submitted or "export-file" in job.options
     if arguments is not None:
@@ -109,6 +119,8 @@ def trace_script(
     if in_batch_job:
         state.export(tracer.from_sbatch)
         state.exported["CUDA_VISIBLE_DEVICES"] = None
+        if way and "SLURM_ARRAY_TASK_ID" in script.text.chars and (indices := array_indices(job.options)):
+            state.export({"SLURM_ARRAY_TASK_ID": (computed(way.choose(indices)),)})
         state.script_name = computed(SPOOL + "/slurm_script")
         if folder := job.options.value("chdir"):
             state.change_folder(folder)
@@ -126,7 +138,10 @@ def trace_script(
 
 
 class _Tracer:
-    def __init__(self, job: Job, files: Files, script: Source, budget: Budget, in_batch_job: bool) -> None:
+    def __init__(
+        self, job: Job, files: Files, script: Source, budget: Budget, in_batch_job: bool, way: Way | None
+    ) -> None:
+        self.way = way
         self.trace, self.budget, self.written_before_a_run = Trace(job), budget, 0
         self.from_sbatch = batch_variables(job) if in_batch_job else {}
         self._files, self._in_batch_job, self._followed = files, in_batch_job, [script.path]
@@ -263,7 +278,9 @@ class _Tracer:
         state = command.state
         step = next((line for line in state.launchers if line.kind == "srun"), None)
         gpus = allocated_gpus(self.trace.job, step.options if step else None, step.layout if step else None)
-        self._launch(command, read_torchrun(word, words, state, None if state.get("CUDA_VISIBLE_DEVICES") else gpus))
+        line = read_torchrun(word, words, state, None if state.get("CUDA_VISIBLE_DEVICES") else gpus)
+        state.export(worker_variables(line.layout))
+        self._launch(command, line)
 
     def _launch(self, command: Command, line: LaunchLine) -> None:
         state, words = command.state, line.options.rest

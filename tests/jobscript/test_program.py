@@ -52,6 +52,9 @@ FROM_ARGS = "Trainer(devices=args.gpus_per_node, num_nodes=args.n)"
         (PARSER, FROM_ARGS, "-g 2 -g4", FITS),
         (PARSER, FROM_ARGS, "--gpus 4 --nodes 1", ONE_NODE),
         (PARSER, FROM_ARGS, '"$@"', NO_DEVICES),
+        (PARSER + "parser.add_argument('data')\nargs = parser.parse_args()", FROM_ARGS, "$TMPDIR/data", TWO_DEVICES),
+        (PARSER + "parser.add_argument('data')\nargs = parser.parse_args()", FROM_ARGS, "$DATA", NO_DEVICES),
+        ("", "Trainer(accelerator='mps' if torch.backends.mps.is_available() else 'gpu', num_nodes=2)", "", FITS),
         (PARSER, FROM_ARGS, '-g 2 --nodes 2 "$@"', TWO_DEVICES),
         (PARSER, "Trainer(devices=args.ids, num_nodes=2)", "--ids 0 1 2 3 --debug", FITS),
         (PARSER, "Trainer(devices=2 if args.debug else 4, num_nodes=2)", "--debug", TWO_DEVICES),
@@ -148,6 +151,8 @@ if __name__ == "__main__":
 HYDRA_FILES = {
     "conf/main.yaml": "defaults: [_self_, trainer: default, model: a, experiment: null, optional local: x]\ngpus: 3\n",
     "conf/last.yaml": "defaults: [trainer: ddp]\ntrainer: {devices: 5}\n",
+    "conf/pair.yaml": "defaults: [trainer: default, optional fit: '${trainer}_${model}', model: a, experiment: null]\n",
+    "conf/fit/ddp_a.yaml": "# @package trainer\ndevices: 7\n",
     "conf/model/a.yaml": "devices: 9\n",
     "conf/trainer/default.yaml": "_target_: lightning.pytorch.Trainer\ndevices: 1\nnum_nodes: 1\n",
     "conf/trainer/ddp.yaml": "defaults: [default]\ndevices: 4\nstrategy: ddp\n",
@@ -169,6 +174,7 @@ HYDRA_FILES = {
         ("main", "experiment=big"),
         ("main", "experiment=big trainer=linked"),
         ("main", "+site=two"),
+        *[("pair", overrides) for overrides in ("", "trainer=ddp", "experiment=big")],
     ],
 )
 def test_hydra_composes_as_hydra_does(check_job, tmp_path, name, overrides):
@@ -283,3 +289,38 @@ def test_a_name_that_is_known_in_part_is_any_of_the_files(check_job, train, befo
     report = check_job(JOB.replace("srun", f"{before}\nsrun") + f"python train.py fit --config {name}", train, files)
     assert verdict(report).startswith(expected)
     assert not report.count("error")
+
+
+RESUME = 'MORE=""; if [ -f last ]; then MORE="--debug"; fi'
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        (f"\n{RESUME}\nsrun python train.py -g 4 $MORE", FITS),
+        (f"\n{RESUME}\nsrun python train.py $MORE", TWO_DEVICES),
+        ('\nA=(-g 4); [ -n "$1" ] && A+=(--debug)\nsrun python train.py "${A[@]}"', FITS),
+        ('\nC="srun python train.py -g4"; case $1 in a) C="$C --debug";; esac\n$C', FITS),
+        ("\nif test -f a; then A=1 B=3; else A=2 B=2; fi\nsrun python train.py -g $((A + B))", FITS),
+        ("\nA=; test -f a || A=-g4\nsrun python train.py $A", NO_DEVICES),
+        ("\nif test -f a; then A=-g4; else A=$1; fi\nsrun python train.py $A", NO_DEVICES),
+        ("\nA=-g2; while read x; do [ $x ] && A=-g4; done <a\nsrun python train.py $A", NO_DEVICES),
+        ("\nA=; " + "test -f a && A+=' --debug'; " * 5 + "\nsrun python train.py $A", NO_DEVICES),
+        (" --array=0,2-4:2%1\nG=(4 2 4 2 4)\nsrun python train.py -g ${G[$SLURM_ARRAY_TASK_ID]}", FITS),
+        (" --array=0-1\nG=(4 2)\nsrun python train.py -g ${G[$SLURM_ARRAY_TASK_ID]}", NO_DEVICES),
+        (" --array=1-999999999\nsrun python train.py -g $SLURM_ARRAY_TASK_ID", NO_DEVICES),
+        ("\nsrun python train.py -g $(nvidia-smi -L | wc -l)", FITS),
+        ("\nsrun python train.py -g $(nvidia-smi | wc -l)", NO_DEVICES),
+        (" --exclusive\nsrun python train.py -g $(nvidia-smi --list-gpus | wc -l)", NO_DEVICES),
+    ],
+)
+def test_values_that_the_script_works_out(check_job, script, expected):
+    report = check_job(JOB.removesuffix("\nsrun ") + script, program(FROM_ARGS, PARSER))
+    assert verdict(report).startswith(expected)
+    assert len(report.outcomes) == 1
+
+
+def test_the_program_reads_what_torchrun_sets(check_job):
+    train = program("Trainer(devices=int(os.environ['LOCAL_WORLD_SIZE']), num_nodes=int(os.getenv('WORLD_SIZE')) // 4)")
+    script = "#SBATCH -N1\nexport WORLD_SIZE=8\ntorchrun --standalone --nproc-per-node=4 train.py"
+    assert verdict(check_job(script, train)) == "1 node x 4 processes = 4 ranks"

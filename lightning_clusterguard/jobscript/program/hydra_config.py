@@ -120,6 +120,9 @@ class _Composer:
     def __init__(self, invocation: Invocation, folder: str, store: Store) -> None:
         self._invocation, self._folder, self._store, self._files_left = invocation, folder, store, _MOST_FILES
         self._chosen: dict[str, tuple[str, ...] | None] = {}
+        self._taken: dict[str, str] = {}
+        self._deferred: bool | None = False
+        """Whether a choice such as `${dataset}_${model}` was left out. None once such choices are filled in."""
         self.launcher = ""
 
     def is_group(self, key: str) -> bool:
@@ -170,8 +173,13 @@ class _Composer:
                 self._chosen[key] = choices
         if not self._exists(name):
             raise _NotFollowedError(f"`{name}` was not found")
-        config = Table()
-        for part in self._expand(name, posixpath.dirname(name), posixpath.dirname(name).replace("/", "."), appended):
+        config, here = Table(), posixpath.dirname(name)
+        self._taken, self._deferred = {}, False
+        parts = self._expand(name, here, here.replace("/", "."), appended)
+        if self._deferred:  # As Hydra does, once the other choices are settled.
+            self._deferred = None
+            parts = self._expand(name, here, here.replace("/", "."), appended)
+        for part in parts:
             config = config.merged(part)
         self.launcher = self.launcher or "".join(self._chosen.get("hydra/launcher") or ())
         return config
@@ -206,6 +214,14 @@ class _Composer:
     def _entry(self, entry: _Entry, here: str, parent: str) -> list[Table]:
         key = _key(entry, here, parent)
         choices = self._chosen.get(key, entry.choices) if entry.group else entry.choices
+        if choices and "${" in "".join(choices):
+            if self._deferred is not None:
+                self._deferred = True
+                return []
+            choices = tuple(re.sub(r"\$\{([^{}]*)\}", lambda m: self._taken.get(m[1], "$"), one) for one in choices)
+            choices = None if "$" in "".join(choices) else choices
+        elif entry.group and choices and len(choices) == 1:
+            self._taken[key] = choices[0]
         parts = []
         for choice in (_NO_SUCH_FILE,) if choices is None else choices:
             # The folders in a group's choice, as in `experiment=large/a`, belong to neither its group nor its package.
@@ -256,7 +272,7 @@ def _names(value: Text) -> Values:
 def _choices(values: Values) -> tuple[str, ...] | None:
     data = plain(values[0])
     names = () if data is None else tuple(map(str, data if isinstance(data, list) else [data]))
-    return None if isinstance(data, Missing) or any(re.search(r"[$?,]", name) for name in names) else names
+    return None if isinstance(data, Missing) or any(re.search(r"[?,]|\$(?!\{)", name) for name in names) else names
 
 
 def _entries(defaults: Values) -> list[_Entry]:

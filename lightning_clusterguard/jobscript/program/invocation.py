@@ -35,7 +35,8 @@ class Invocation:
         previous = ""
         for word in self.words:
             is_value = previous.startswith("-") and "=" not in previous
-            if ANY_WORDS in word.chars or not (word[:1].known or is_value):
+            is_path = word.chars[1:2] == "/" and "=" not in word.chars  # As `$TMPDIR/data` is.
+            if ANY_WORDS in word.chars or not (word[:1].known or is_value or is_path):
                 return True
             previous = word.chars
         return False

@@ -4,19 +4,20 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 from tree_sitter import Node
 
 from ..limits import Budget
 from ..text import UNKNOWN, Text, Word, computed, hole, join
+from ..ways import Way
 from .builtins import assigned_value, declare, run_builtin
 from .conditions import combine, test_node, truth
 from .expansion import Expander
 from .fields import matches
-from .output import output_of
+from .output import count_of_gpus, output_of
 from .state import FAR_JUMP, LOST_ARGUMENTS, State, Status
-from .syntax import assigned_names, parse, text_of
+from .syntax import assigned_names, descendants, parse, text_of
 
 _MOST_ROUNDS = 8
 _QUESTIONS = re.compile(
@@ -24,6 +25,7 @@ _QUESTIONS = re.compile(
 )
 _SHELL_HOOK = re.compile(r"(conda|mamba|pyenv|pixi).*\b(hook|init)\b", re.I)
 _Branch = Callable[[State], object]
+_T = TypeVar("_T")
 
 
 class Command(NamedTuple):
@@ -37,6 +39,9 @@ class Command(NamedTuple):
 
 
 class Observer(Protocol):
+    way: Way | None
+    """Which branches to take, where they are not all followed at once."""
+
     def run(self, command: Command) -> None: ...
 
     def source(self, name: Word, state: State) -> tuple[str, Text] | None:
@@ -197,6 +202,13 @@ class Shell(NamedTuple):
         # Under a launcher, a branch that exits leaves the rest of the script to some of the tasks.
         state.undecided |= undecided and bool(state.launchers) and any(outcome.ended for outcome in outcomes)
 
+    def _chosen(self, options: Sequence[_T], nodes: Sequence[Node], state: State) -> Sequence[_T]:
+        """One of them, if `nodes` assign. The tasks of a step may each take another branch."""
+        way = None if self.quiet or state.launchers or len(options) < 2 else self.observer.way
+        self.budget.spend(sum(node.descendant_count for node in nodes) / 20 if way else 0)
+        assigns = way and any(descendants(node, "variable_assignment") for node in nodes)
+        return [way.choose(options)] if way and assigns else options
+
     def _runner(self, nodes: Sequence[Node]) -> _Branch:
         def run(state: State) -> None:
             state.status = Status.YES if not nodes else state.status
@@ -214,10 +226,14 @@ class Shell(NamedTuple):
         # The ways on which a command of the chain has failed, or succeeded, and those after it are skipped.
         skipped: list[State] = []
         doubt, folder, skips_on = state.undecided, None, Status.NO
+        only_assigns = all(right.type in ("variable_assignment", "declaration_command") for _, right in links)
         for both, right in reversed(links):
             if skips_on is not (skips_on := Status.NO if both else Status.YES) and skipped:
                 self._join(state, skipped, doubt)
                 skipped, folder = [], None
+            if state.status in (Status.EITHER, Status.UNDECIDED) and only_assigns:
+                taken = self._chosen([Status.YES, Status.NO], [right], state)
+                state.status = state.status if taken[1:] else taken[0]
             status = state.status
             if state.ended or status is skips_on:
                 continue
@@ -265,7 +281,8 @@ class Shell(NamedTuple):
             (body if state.status is Status.YES else otherwise)(state)
         else:
             state.optional |= state.status is Status.EITHER
-            self._one_of([body, otherwise], state, undecided=state.status is not Status.EITHER)
+            branches = self._chosen([body, otherwise], parts[then:], state)
+            self._one_of(branches, state, undecided=state.status is not Status.EITHER)
 
     def _case(self, node: Node, state: State) -> None:
         expander = self._expander(state)
@@ -287,7 +304,8 @@ class Shell(NamedTuple):
                 break
         else:
             possible.append(())
-        self._one_of([self._runner(body) for body in possible], state, undecided=len(possible) > 1)
+        branches = self._chosen([self._runner(body) for body in possible], items, state)
+        self._one_of(branches, state, undecided=len(possible) > 1)
 
     def _loop(self, node: Node, state: State) -> None:
         body, variable = node.children_by_field_name("body"), node.child_by_field_name("variable")
@@ -460,7 +478,7 @@ class Shell(NamedTuple):
 
     def _substitute(self, node: Node, state: State) -> Text:
         """The output of `$(...)`. Its commands are not followed: nobody trains there."""
-        inner, printed = self._copy(state), []
+        inner, printed = self._copy(state), list[Text]()
         pending = [child for child in reversed(node.named_children) if child.type != "comment"]
         if node.children[0].type == "`" and "\\" in text_of(node, self.script).chars:
             return hole()
@@ -473,7 +491,7 @@ class Shell(NamedTuple):
                 continue
             diverted = any(re.match(r"[1&]?>|<<.*[|>&]", text_of(r, self.script).chars) for r in redirects)
             if part.type != "command":
-                return hole()
+                return count_of_gpus(text_of(part, self.script), inner) if not pending and not printed else hole()
             words, stdin = self._words(part, inner, redirects)
             texts = [word.text for word in words]
             self._note_files(redirects, inner)

@@ -1,6 +1,7 @@
 """What the few commands print whose output scripts compute a layout or a path from."""
 
 import os
+import re
 from collections.abc import Sequence
 
 from ..text import SPOOL, Text, computed, hole, join
@@ -8,6 +9,13 @@ from . import arithmetic
 from .state import State
 
 _LONGEST_SEQUENCE = 1000
+_COUNTS_GPUS = r"nvidia-smi +(-L|--list-gpus|--query-gpu=[\w,.]+ +--format=csv,noheader)( +2> ?/dev/null)? *\| *wc +-l"
+
+
+def count_of_gpus(pipeline: Text, state: State) -> Text:
+    """The one pipeline whose output is known. In a task, binding may or may not hide GPUs from nvidia-smi."""
+    is_count = not state.launchers and re.fullmatch(_COUNTS_GPUS, pipeline.chars)
+    return (state.get("SLURM_GPUS_ON_NODE") if is_count else None) or hole()
 
 
 def output_of(words: Sequence[Text], stdin: Text | None, state: State) -> Text:

@@ -55,6 +55,11 @@ def _is_available(machine: Machine, call: Call) -> Values:
     return UNKNOWN if _device_count(machine, call) == UNKNOWN else known(True)
 
 
+@models("torch.backends.mps.is_available", "torch.mps.is_available")
+def _on_a_mac(machine: Machine, call: Call) -> Values:
+    return known(False) if machine.invocation.state.get("SLURM_JOB_ID") else UNKNOWN
+
+
 @models("lightning.Trainer")
 def _trainer(machine: Machine, call: Call) -> Values:
     prefix = f"PL_{call.receiver.of.node.name.upper()}_" if call.receiver and call.receiver.of else "PL_TRAINER_"
