@@ -366,7 +366,7 @@ class _Tracer:
             return
         name = os.path.basename(words[0].chars)
         trains = any(re.match(r"[-+]*trainer\.|fit$", word.chars) for word in words[1:])
-        if state.launchers or trains:
+        if trains or (state.launchers and [word.chars for word in words[1:]] != ["--version"]):
             self._record(command, first, "command", words)
         only_asks = {"log", "status", "diff", "rev-parse", "describe", "show", "branch"} & {w.chars for w in words[1:4]}
         self._files_may_appear |= bool(_MAY_BRING_FILES.fullmatch(name)) or (name == "git" and not only_asks)

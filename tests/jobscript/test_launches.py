@@ -33,6 +33,7 @@ WRAPPED = [
     "srun --site-plugin value env OMP_NUM_THREADS=1 timeout -s USR1 1h python train.py",
     'CMD="python train.py"\nsrun bash -c "$CMD"',
     "srun bash sub/task.sh train.py",
+    "srun bash -c 'nvcc --version && python train.py'",
     "if [ -f last.ckpt ]; then srun python train.py --resume; else srun python train.py; fi",
     "if [ $SLURM_NNODES -gt 1 ]; then srun python train.py; else python train.py; fi",
     "python prepare.py\nsrun -n1 python prepare.py\nsrun python train.py",

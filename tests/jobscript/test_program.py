@@ -237,7 +237,7 @@ EXPERIMENT = "# @package _global_\ndefaults: [override /trainer: ddp]\nseed: {}\
     ("choice", "other", "expected"),
     [
         ("$1", "num_nodes: 2", FITS),
-        ("$1", "num_nodes: 2, devices: [0, 1, 2, 3]", NO_DEVICES),
+        ("$1", "num_nodes: 2, devices: [0, 1, 2, 3]", FITS),
         ("$1", "num_nodes: 2, devices: 2", NO_DEVICES),
         ("$1", "max_epochs: 1", "not checked: `num_nodes`"),
         ("b$1", "max_epochs: 1", FITS),
@@ -324,3 +324,9 @@ def test_the_program_reads_what_torchrun_sets(check_job):
     train = program("Trainer(devices=int(os.environ['LOCAL_WORLD_SIZE']), num_nodes=int(os.getenv('WORLD_SIZE')) // 4)")
     script = "#SBATCH -N1\nexport WORLD_SIZE=8\ntorchrun --standalone --nproc-per-node=4 train.py"
     assert verdict(check_job(script, train)) == "1 node x 4 processes = 4 ranks"
+
+
+def test_a_key_that_only_some_of_the_files_have_leaves_the_earlier_value(check_job):
+    files = CONFIGS | {"runs/a.yaml": "trainer: {devices: 4}", "runs/b.yaml": "trainer: {max_epochs: 1}"}
+    report = check_job(f"{JOB}python train.py fit -c base.yaml -c runs/$1.yaml", CLI.format(""), files)
+    assert verdict(report).startswith(NO_DEVICES)

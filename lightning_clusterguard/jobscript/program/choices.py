@@ -38,18 +38,15 @@ def any_of(tables: Sequence[Table], done: dict[tuple[Table, ...], Table] | None 
             return found[0]
         if len(inner := [data for values in found if isinstance(data := only(values), Table)]) == len(found):
             return known(any_of(inner, done))
-        distinct = union(_shared(values, found[0]) for values in found)
-        return UNKNOWN if distinct[1:] and any(isinstance(v.data, (Table, tuple)) for v in distinct) else distinct
+        lists: dict[str, Values] = {}  # `union` tells lists apart by identity, and each file may have its `[0, 1]`.
+        distinct = union(
+            lists.setdefault(repr(items), values) if isinstance(items := plain(values[0]), list) else values
+            for values in found
+        )
+        return UNKNOWN if distinct[1:] and any(isinstance(value.data, Table) for value in distinct) else distinct
 
     if (key := tuple(tables)) not in done:
         names = dict.fromkeys(name for table in tables for name in table.entries)
         entries = {name: either([table.get(name) for table in tables]) for name in names}
         done[key] = Table(entries, any(table.open for table in tables))
     return done[key]
-
-
-def _shared(values: Values, first: Values) -> Values:
-    """`union` tells lists apart by identity, and `[0, 1]` may be written in each file."""
-    return (
-        first if isinstance(items := plain(values[0]), list) and not values[1:] and items == plain(first[0]) else values
-    )

@@ -186,6 +186,8 @@ class Machine(ABC):
         done: dict[int, Values] = {}
 
         def thaw(values: Values, parent: Config | None, key: str) -> Values:
+            if len(values) > 1:
+                return union(thaw((value,), parent, key) for value in values)
             data = only(values)
             if not isinstance(data, (Table, tuple)):
                 return values

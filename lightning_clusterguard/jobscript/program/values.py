@@ -82,7 +82,7 @@ class Table:
             if isinstance(above, Table) and (isinstance(below, Table) or below is Missing.UNKNOWN):
                 values = known((below if isinstance(below, Table) else _ANYTHING).merged(above, done))
             if above != "???" or key not in entries:
-                entries[key] = values
+                entries[key] = otherwise(values, self.get(key)) if ABSENT[0] in values else values
         done[self, over] = Table(entries, self.open or over.open)
         return done[self, over]
 
