@@ -1,7 +1,7 @@
-"""python -m benchmarks.corpus FOLDER [--part development|fresh] [--list]
+"""python -m benchmarks.corpus FOLDER [--part development|fresh|held-out] [--list]
 
 FOLDER holds each repository of repositories.txt at its commit, in the folder `owner/name`. Nothing in them is run.
-The reader was developed against the part `development`. The part `fresh` was collected afterwards.
+The reader was developed against the parts `development` and `fresh`. selection.txt says how `held-out` was chosen.
 
 A launch is a line of a file with `#SBATCH` lines that starts a program of the repository which names Lightning's
 Trainer, Fabric or LightningCLI. It is compared if `check`, given no options, has no `not checked` for it.
@@ -18,6 +18,7 @@ from pathlib import Path
 LIGHTNING = re.compile(r"^\s*(import|from)\s+(pytorch_)?lightning\b|_target_\W+(pytorch_)?lightning\.", re.M)
 TRAINER = re.compile(r"^[^#\n]*(\b(Trainer|Fabric|LightningCLI)\b|instantiate\(.*trainer)", re.M)
 ABSENT_CONFIGURATION = re.compile(r"not composed: `[^`]*` was not found|\.(ya?ml|json)` was not read: it was not found")
+PARTS = ("development", "fresh", "held-out")
 NOT_SCRIPTS = (".md", ".rst", ".txt", ".py", ".ipynb", ".yaml", ".yml", ".html", ".out", ".log")
 
 
@@ -104,12 +105,12 @@ def summarise(title, results):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--part", choices=("development", "fresh"))
+    parser.add_argument("--part", choices=PARTS)
     parser.add_argument("--list", action="store_true", help="print each launch and finding")
     args = parser.parse_args()
     rows = [line.split() for line in Path(__file__).with_name("repositories.txt").read_text().splitlines()]
     results = [
         (part, measure(name, args.folder / name, args.list)) for name, _, part in rows if args.part in (None, part)
     ]
-    for title in [args.part] if args.part else ["development", "fresh", "all"]:
+    for title in [args.part] if args.part else [*PARTS, "all"]:
         summarise(title, [counts for part, counts in results if title in (part, "all")])
