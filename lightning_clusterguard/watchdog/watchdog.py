@@ -45,7 +45,7 @@ class Watchdog:
         self._speaks = channel.rank == 0
         self._process = Process(socket.gethostname(), os.getpid())
         self._random = random.Random()  # The global one is the script's.
-        self._next_beat = 0.0
+        self._next_beat = self._used = 0.0
         self._has_spoken = False
         self._failure: Departure | None = None
         self._earlier_error = getattr(sys, "last_value", None)
@@ -150,9 +150,7 @@ class Watchdog:
         if self._stopped:
             return 3600
         try:
-            started = time.thread_time()
             self.observer.tick()
-            cost = time.thread_time() - started
             self.monitor.tick(self.observer.now, self.observer.quiet)
             if self.channel.rank and not self._has_spoken:  # So that there is a last word, should it freeze early.
                 self._on_ask(0, [0, {}])
@@ -166,6 +164,8 @@ class Watchdog:
             self.stop()
             self.channel.close()
             return 3600
+        # All that the thread has used since the last tick counts: waking it may cost more than the look.
+        cost, self._used = (used := time.thread_time()) - self._used, used
         # Uneven pauses, so that the looks do not fall in time with the steps.
         return min(max(TICK_SECONDS, cost / MOST_OF_A_CORE), 0.7) * self._random.uniform(0.7, 1.3)
 

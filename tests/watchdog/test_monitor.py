@@ -175,13 +175,13 @@ def test_when_no_rank_moves(ranks, codes):
     assert Job(ranks).run(400).codes == codes
 
 
-def sampled(shares, loading=0, stepping=(0, 1, 2, 3), seconds=100):
+def sampled(shares, loading=0, stepping=(0, 1, 2, 3), seconds=100, per_second=4):
     job, waited = Job([works()] * 4), [0] * 4
 
     def tick():
-        job.since, taken = job.now, int(job.now * 4)
+        job.since, taken = job.now, int(job.now * per_second)
         for rank, share in enumerate(shares(job.now)):
-            waited[rank] += share
+            waited[rank] += share * per_second / 4
             samples = Samples(taken, int(waited[rank]), int(taken * loading) if rank == 2 else 0)
             job.ranks[rank] = works(progress=Progress("fit", 0, taken if rank in stepping else 0), samples=samples)
 
@@ -201,6 +201,11 @@ def test_no_slow_rank():
     assert sampled(lambda _: (0.7, 0.6, 0.7, 0.5)).said == []
     assert sampled(lambda now: (0.9, 0.9, 0 if 20 < now < 55 else 0.9, 0.9)).said == []
     assert sampled(lambda _: (1, 1, 0, 1), stepping=(0, 2)).said == []
+
+
+@pytest.mark.parametrize(("its", "per_second", "codes"), [(0.3, 4, ["CG704"]), (0.3, 1.5, []), (0.1, 1.5, ["CG704"])])
+def test_a_gap_that_so_few_looks_could_show_by_chance_names_no_rank(its, per_second, codes):
+    assert sampled(lambda _: (0.66, 0.66, its, 0.66), per_second=per_second).codes == codes
 
 
 def test_a_report_on_many_ranks_in_many_places_fits_a_screen():

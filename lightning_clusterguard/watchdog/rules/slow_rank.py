@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
+from math import sqrt
 from statistics import median, median_high
 from typing import NamedTuple
 
@@ -16,6 +17,8 @@ LEAST_STEPS = 2
 LEAST_SAMPLES = 15
 LARGE_SHARE = 1 / 3
 SHARE_IN_EACH_PERIOD = 0.2
+STANDARD_ERRORS = 6
+"""A month's run is judged 100,000 times, and chance must not name a rank in any of them."""
 
 
 class Tally(NamedTuple):
@@ -40,7 +43,7 @@ class Tally(NamedTuple):
 def slow_rank(view: View, tallies: Sequence[Tally]) -> Iterator[Finding]:
     """One rank, or a few, keep the others waiting for a third or more of each step.
 
-    The ranks are looked at four times a second. This is reported once, when the same ranks have been waited for all
+    The ranks are looked at a few times a second. This is reported once, when the same ranks have been waited for all
     through a minute or more. The note says whether their extra time goes to loading data or to computing.
     """
     if len(tallies) <= PERIODS or any(tally.steps.keys() != tallies[0].steps.keys() for tally in tallies):
@@ -56,8 +59,11 @@ def slow_rank(view: View, tallies: Sequence[Tally]) -> Iterator[Finding]:
     waiting, loading = _shares(first, last, "waiting"), _shares(first, last, "loading")
     if not (ranks := sorted(slow & _behind(waiting, LARGE_SHARE))):
         return
+    theirs, its = median_high(waiting.values()), median(waiting[rank] for rank in ranks)
+    lost, taken = theirs - its, last.samples[ranks[0]].taken - first.samples[ranks[0]].taken
+    if lost < STANDARD_ERRORS * sqrt(max(theirs * (1 - theirs) + its * (1 - its), 0) / taken):
+        return
 
-    lost = median_high(waiting.values()) - median(waiting[rank] for rank in ranks)
     usual_loading = median(share for rank, share in loading.items() if rank not in slow)
     on_data = median(loading[rank] for rank in ranks) - usual_loading > lost / 2
     step = (last.time - first.time) / (last.steps[ranks[0]] - first.steps[ranks[0]])
