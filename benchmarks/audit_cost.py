@@ -127,39 +127,50 @@ def one_pair(run, turn):
 
 def with_timed_hooks(run, own_time, model, *loaders):
     from lightning_clusterguard.integration.hooks import Hook
-    from lightning_clusterguard.integration.steps import StepEvents
+    from lightning_clusterguard.integration.steps import Each, StepEvents
 
-    def timed(sign, function, *args, **kwargs):
-        start = time.thread_time()
-        try:
-            return function(*args, **kwargs)
-        finally:
-            spent.append(sign * (time.thread_time() - start))
+    clock, spent = time.perf_counter, 0.0  # Reading the thread's own clock takes longer than most hooks do.
 
-    def call(hook, *args, **kwargs):
-        if hook.name in ("launch", "setup_environment"):  # The start of a job has its own benchmark.
-            return hook.around(hook.__wrapped__, *args, **kwargs)
-        return timed(1, lambda: hook.around(partial(timed, -1, hook.__wrapped__), *args, **kwargs))
+    def timed(function, sign=1):
+        def call(*args, **kwargs):
+            nonlocal spent
+            spent -= sign * clock()
+            try:
+                return function(*args, **kwargs)
+            finally:
+                spent += sign * clock()
 
-    spent, seen, one_pass = [], StepEvents._seen, StepEvents._call
-    Hook.__call__, StepEvents._seen = call, lambda *args: timed(1, seen, *args)
-    StepEvents._call = lambda *args: timed(1, one_pass, *args) if args[1].name == "PASS" else one_pass(*args)
+        return call
+
+    def hook_in(hook, owner, name, around):
+        """Lightning's own method does not count. Neither does the start of a job, which has its own benchmark."""
+        if name == "optimizer_step":  # A new function at every step would add its own time.
+            stock(hook, owner, name, around)
+            type(owner).optimizer_step = timed(steps.setdefault(type(owner), type(owner).optimizer_step), -1)
+        elif name in ("launch", "setup_environment"):
+            stock(hook, owner, name, timed(around, -1))
+        else:
+            stock(hook, owner, name, lambda method, *args, **kwargs: around(timed(method, -1), *args, **kwargs))
+
+    stock, listeners, steps = Hook.__init__, StepEvents._call, {}
+    Hook.__init__, Hook.__call__, StepEvents._seen = hook_in, timed(Hook.__call__), timed(StepEvents._seen)
+    StepEvents._call = lambda *args: (timed(listeners) if args[1] is Each.PASS else listeners)(*args)
     run(model, *loaders)
     if torch.distributed.get_rank() == 0:
-        used, in_our_thread, waited = (end - start for end, start in zip(clocks(), model.start, strict=True))
-        own_time.put((sum(spent), sum(spent) / (used - in_our_thread - sum(spent)) + in_our_thread / waited))
+        _, in_our_thread, taken = (end - start for end, start in zip(clocks(), model.start, strict=True))
+        own_time.put((taken / (taken - spent - in_our_thread), spent, in_our_thread))
 
 
-def show_own_time(run):
+def own_time_of(run):
     own_time, port = FORK.Queue(), free_ports()[0]
     timed = partial(with_timed_hooks, run, own_time)
     ranks = [FORK.Process(target=one_rank, args=(timed, True, rank, port, FORK.Queue())) for rank in (0, 1)]
     for process in ranks:
         process.start()
-    seconds, share = own_time.get(timeout=300)
+    result = own_time.get(timeout=300)
     for process in ranks:
         process.join()
-    show("  by rank 0's time in hooks and thread", f"{1 + share:.3f}", "<= 1.01", f"{seconds * 1e3:.0f} ms")
+    return result
 
 
 def check_of_parameters(count):
@@ -244,7 +255,9 @@ if __name__ == "__main__":
         ratio, thread, step = map(statistics.median, (ratios, threads, steps))
         detail = f"from {min(ratios):.3f} to {max(ratios):.3f}; thread {thread:.2%}; a plain step {step * 1e3:.1f} ms"
         show(f"1,000 steps: {name}", f"{ratio:.3f}", "<= 1.01", detail)
-        show_own_time(run)
+        ratio, hooks, thread = map(statistics.median, zip(*(own_time_of(run) for _ in range(PAIRS)), strict=True))
+        detail = f"hooks {hooks * 1e3:.0f} ms, thread {thread * 1e3:.0f} ms"
+        show("  by rank 0's time in hooks and thread", f"{ratio:.4f}", "<= 1.01", detail)
     show_check("a check of {} parameters", check_of_parameters, (10, 100))
     show_check("a check of a split of {} indices", partial(check_of_rows, stored=False), (1, 10))
     show_check("a check of a split of {} stored rows", partial(check_of_rows, stored=True), (1, 10))

@@ -62,7 +62,7 @@ class Replica(NamedTuple):
     """One for each parameter, end to end."""
     whole: bool = True
     rates: str = ""
-    """A digest of every learning rate since the check before."""
+    """A digest of the learning rates in the last steps before this check."""
     rate: str = ""
     bypassed: str = ""
     """What the steps went round, if they did: "wrapper" or "manual_backward"."""
@@ -104,8 +104,19 @@ def _checks(kind: type) -> list[Callable[[Any], Any]]:
 
 
 def _check(hint: Any) -> Callable[[Any], Any]:
+    if hint == tuple[int, ...]:
+        return _numbers
     if items := get_args(hint):
         each = _check(items[0])
         return lambda values: tuple(map(each, values))
     plain: dict[type, Callable[[Any], Any]] = {int: number, bool: bool, str: partial(printable, length=8192)}
     return plain[hint]
+
+
+def _numbers(values: Any) -> tuple[int, ...]:
+    """A split has thousands, so they are not checked one by one."""
+    if set(map(type, values)) - {int}:
+        raise ValueError("a peer sent something other than counts")
+    number(min(values, default=0))
+    number(max(values, default=0))
+    return tuple(values)

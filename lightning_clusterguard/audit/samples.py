@@ -53,11 +53,11 @@ class Sample:
         alike: dict[tuple[torch.device, torch.dtype], list[int]] = {}
         for index, piece in enumerate(pieces):
             alike.setdefault((piece.device, piece.dtype), []).append(index)
-        self._sizes = [piece.numel() * piece.element_size() for piece in pieces]
+        self._sizes = [piece.nbytes for piece in pieces]
         self._copies: list[tuple[Tensor, list[int]]] = []
         self._events: list[Any] = []
         for (device, _), indices in alike.items():
-            with torch.autocast(device.type, enabled=False):
+            with torch._C._DisableAutocast():
                 joined = torch.cat([pieces[index] for index in indices])
             self._copies.append((joined.to("cpu", non_blocking=True), indices))
             if device.type != "cpu":

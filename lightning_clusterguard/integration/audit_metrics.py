@@ -16,19 +16,19 @@ MOST_KEYS, LONGEST_KEY, EVERY_EPOCH_UNTIL = 256, 100, 32
 class MetricsAudit:
     def __init__(self, guard: Guard, exchange: Exchange, trainer: Any) -> None:
         self.exchange, self.trainer, self.name = exchange, trainer, exchange.next_name("metrics")
-        self._events, self._steps, self._due = guard.steps, 0, 1
+        self._events, self._before, self._steps, self._due = guard.steps, guard.steps.count, 0, 1
         self._epochs: Counter[str] = Counter()
         self._epochs_due: dict[str, int] = {}
         if is_lightnings(guard.strategy, "reduce"):
             guard.steps.listen(Each.STEP, self.stepped)
             guard.steps.listen(Each.EPOCH_END, self.epoch_ends)
 
-    def stepped(self, optimizer: object) -> bool:
-        self._steps += 1
+    def stepped(self, optimizer: object) -> int:
+        self._steps = self._events.count - self._before
         if self._steps == self._due:
             self._due = next_check(self._due)
             self._events.listen(Each.BATCH_END, self.batch_ends)
-        return True
+        return self._due - self._steps
 
     def batch_ends(self) -> bool:
         self._report(f"step {self._steps}", f"by step {self.trainer.global_step}", of_the_epoch=False)

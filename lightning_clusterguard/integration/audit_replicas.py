@@ -11,10 +11,13 @@ from ..audit.reports import Replica
 from ..audit.samples import digest, is_capturing
 from ..audit.schedule import next_check
 from .audit_peers import Model
+from .epochs import steps_surely_left
 from .guard import Guard
 from .inspection import class_names
-from .steps import Each
+from .steps import MANY_STEPS, Each
 
+WATCHED_STEPS = 16
+"""Before each check. Replicas that differ on purpose at a check have stepped on their own just before it."""
 _DROPPED = SimpleNamespace(
     require_backward_grad_sync=True,
     require_forward_param_sync=True,
@@ -31,6 +34,8 @@ class ReplicaAudit:
         self.guard, self.exchange, self.trainer = guard, exchange, trainer
         self._watches: list[_Watch] = []
         self._stepped_by: weakref.WeakKeyDictionary[Any, list[_Watch]] = weakref.WeakKeyDictionary()
+        self._last_stepped: list[_Watch] = []
+        self._count = 0
         self._loop: Any = None
 
     def follow(self, model: Model) -> None:
@@ -63,17 +68,23 @@ class ReplicaAudit:
                 watch.check(optimizer)
         return any(not one.may_differ and (not one.steps or one.steps >= one.due) for one in self._watches)
 
-    def stepped(self, optimizer: Any) -> bool:
-        loop = self._loop
-        for watch in self._watches_of(optimizer):
+    def stepped(self, optimizer: Any) -> int:
+        """The steps that it was not told of were made by the optimizer that it was last told of."""
+        events, loop = self.guard.steps, self._loop
+        for watch in self._last_stepped:
+            watch.steps += events.count - self._count - 1
+        self._last_stepped, self._count = self._watches_of(optimizer), events.count
+        for watch in self._last_stepped:
             watch.stepped(optimizer)
             if watch.steps >= watch.due:
-                self.guard.steps.listen(Each.STEP_BEGINS, self.step_begins)
+                events.listen(Each.STEP_BEGINS, self.step_begins)
             if loop and (loop.batch_progress.is_last_batch or 0 <= loop.max_steps <= watch.first_step + watch.steps):
-                self.guard.steps.listen(Each.BATCH_END, self.batch_ends)
+                events.listen(Each.BATCH_END, self.batch_ends)
         if self.exchange.waiting:
             self.exchange.send_what_is_read()
-        return True
+            return 1
+        to_go = [watch.due - watch.steps - WATCHED_STEPS + 1 for watch in self._last_stepped]
+        return max(min(*to_go, MANY_STEPS, steps_surely_left(self.trainer) if loop else MANY_STEPS), 1)
 
     def batch_ends(self) -> bool:
         """The last check of a fit. Later, the script may well load other weights on one rank."""
@@ -155,9 +166,10 @@ class _Watch:
         return True
 
     def stepped(self, optimizer: Any) -> None:
-        if self.may_differ or (ddp := self._wrapper()) is None:
-            return
         self.steps += 1
+        if self.may_differ or (ddp := self._wrapper()) is None:
+            self.may_differ = True
+            return
         self._forward_was_skipped = not ddp.require_forward_param_sync
         # A step on this rank's own gradients, made on purpose, is local SGD. `Join` may be over by the next check.
         on_purpose = not ddp.require_backward_grad_sync or (self._forward_was_skipped and not self._backward_may_sync)

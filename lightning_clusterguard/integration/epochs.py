@@ -1,5 +1,6 @@
 """How a Trainer will go through its training batches, as far as that can be known."""
 
+import math
 from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset
@@ -25,6 +26,15 @@ def batches_to_step_limit(trainer: Any) -> int | None:
     done = trainer.fit_loop.epoch_loop.batch_progress.current.completed if trainer.ckpt_path else 0
     to_go = (trainer.max_steps - trainer.global_step) * trainer.accumulate_grad_batches
     return int(to_go + (done if done < trainer.num_training_batches else 0))
+
+
+def steps_surely_left(trainer: Any) -> int:
+    """In this epoch, after the one that is under way. 0 where the script steps by hand or the data has no length."""
+    if not trainer.lightning_module.automatic_optimization or math.isinf(trainer.num_training_batches):
+        return 0
+    batches = trainer.num_training_batches - trainer.fit_loop.epoch_loop.batch_progress.current.ready
+    steps = int(batches // trainer.accumulate_grad_batches)
+    return steps if trainer.max_steps < 0 else min(steps, int(trainer.max_steps - trainer.global_step - 1))
 
 
 def plan(trainer: Any) -> tuple[object, ...]:

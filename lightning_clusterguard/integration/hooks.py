@@ -1,6 +1,8 @@
 """Hooks on single objects. They leave Lightning's classes alone."""
 
+import inspect
 from collections.abc import Callable
+from types import FunctionType, MethodType
 from typing import Any
 
 from ..lightning_api import is_spawning
@@ -9,21 +11,25 @@ from ..lightning_api import is_spawning
 class Hook:
     """Stands in for the method `name` of `owner`, and calls `around(method, *args, **kwargs)`."""
 
+    is_a_plain_method = False
+
     def __init__(self, owner: object, name: str, around: Callable[..., Any]) -> None:
         self.owner, self.name, self.around = owner, name, around
         earlier = vars(owner).get(name)
         # A strategy that serves a second Trainer still has the hooks of the first.
         self.patched: Any = earlier.patched if isinstance(earlier, Hook) else earlier
+        self.is_a_plain_method = type(inspect.getattr_static(type(owner), name, None)) is FunctionType
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.around(self.__wrapped__, *args, **kwargs)
+        # `getattr_static` is too slow for a hook on every step.
+        method = getattr(type(self.owner), self.name)
+        is_plain = self.is_a_plain_method and type(method) is FunctionType and not self.patched
+        return self.around(MethodType(method, self.owner) if is_plain else self.__wrapped__, *args, **kwargs)
 
     @property
     def __wrapped__(self) -> Any:
-        # Looked up at each call, as Python would. `inspect.getattr_static` is too slow for a hook on every step.
-        for cls in type(self.owner).__mro__:
-            if (method := cls.__dict__.get(self.name)) is not None:
-                break
+        """Looked up at each call, as Python would."""
+        method = inspect.getattr_static(type(self.owner), self.name)
         # A test's mock on the class does not bind.
         return self.patched or (
             bind(method, self.owner) if (bind := getattr(type(method), "__get__", None)) else method

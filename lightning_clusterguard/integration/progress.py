@@ -6,6 +6,7 @@ from typing import Any
 
 from ..watchdog.snapshot import Progress
 from ..watchdog.stacks import Stack
+from .steps import MANY_STEPS, Each, StepEvents
 
 
 class TrainerProgress:
@@ -40,13 +41,12 @@ class TrainerProgress:
 class FabricProgress:
     """Fabric counts nothing itself, so this listens to its optimizer steps and to its passes over a loader."""
 
-    def __init__(self) -> None:
+    def __init__(self, events: StepEvents) -> None:
+        self._events, self._before = weakref.ref(events), events.count
         self._steps = self._passes = 0
         self._data_ended = False
-
-    def on_step(self, optimizer: object) -> bool:
-        self._steps += 1
-        return True
+        events.listen(Each.STEP, lambda optimizer: MANY_STEPS)
+        events.listen(Each.PASS, self.on_pass)
 
     def on_pass(self, loader: object, begins: bool) -> bool:
         self._passes += 1 if begins else -1
@@ -55,5 +55,7 @@ class FabricProgress:
         return True
 
     def __call__(self, stack: Stack) -> Progress:
+        if events := self._events():
+            self._steps = events.count - self._before
         stage = "fit" if self._passes and self._steps else ""
         return Progress(stage, None, self._steps, self._steps, 0, self._data_ended)

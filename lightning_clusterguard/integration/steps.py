@@ -33,8 +33,13 @@ class Each(Enum):
 
 _compilers_callback = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", None)
 _ON_ONE_HOOK = ((Each.BACKWARD, Each.BACKWARD_END), (Each.STEP_BEGINS, Each.STEP))
-Listener = Callable[..., bool]
-"""It returns whether it wants to be called again."""
+Listener = Callable[..., int]
+"""It returns whether it wants to be called again.
+
+One for STEP may return in how many steps, since with cold caches each call shows in the time of a short step. It may
+be called sooner, as when another optimizer steps.
+"""
+MANY_STEPS = 1 << 30
 
 
 class StepEvents:
@@ -50,6 +55,10 @@ class StepEvents:
         self._epoch_end: list[Listener] = []
         self._restored: list[Listener] = []
         self._loaded: list[Listener] = []
+        self.count = 0
+        """The optimizer steps that were made while someone listened."""
+        self._due = self._optimizer = 0
+        """The count at which STEP is next told, and the id of the optimizer that it was last told of."""
         self.kept: dict[str, Any] = {}
         """What subscribers keep for as long as the listeners last."""
 
@@ -61,9 +70,10 @@ class StepEvents:
         """One that listens already is not added again."""
         if listener in self._listeners(each):
             return
-        self._listeners(each).append(listener)
-        if place := self._place(each):
+        if not self._shares_a_hook(each) and (place := self._place(each)):
             self.guard.hook(*place)
+        self._listeners(each).append(listener)
+        self._due = 0
 
     def forget(self) -> None:
         self.kept.clear()
@@ -93,16 +103,22 @@ class StepEvents:
             return trainer._checkpoint_connector, "restore_training_state", self.restore_training_state
         return (trainer.fit_loop.epoch_loop, "on_advance_end", self.on_advance_end) if each is Each.BATCH_END else None
 
+    def _shares_a_hook(self, each: Each) -> bool:
+        """With some listener that is there now."""
+        return any(each in pair and any(map(self._listeners, pair)) for pair in _ON_ONE_HOOK)
+
     def _unhook(self, each: Each) -> None:
-        is_shared = any(each in pair and any(map(self._listeners, pair)) for pair in _ON_ONE_HOOK)
-        if not is_shared and (place := self._place(each)):
+        if not self._shares_a_hook(each) and (place := self._place(each)):
             unhook(*place[:2])
 
-    def _call(self, each: Each, listeners: list[Listener], *arguments: object) -> None:
+    def _call(self, each: Each, listeners: list[Listener], *arguments: object) -> int:
+        """The soonest that any wants to be called again."""
+        soonest = MANY_STEPS
         for listener in tuple(listeners):
-            again = False
+            again = 0
             try:
                 again = listener(*arguments)
+                soonest = min(soonest, again or soonest)
             except Exception:
                 with self.guard.reporter.stepping_aside():
                     raise
@@ -111,10 +127,17 @@ class StepEvents:
                     listeners.remove(listener)
         if not listeners:
             self._unhook(each)
+        return soonest
+
+    def _stepped(self, optimizer: Any) -> None:
+        self.count += 1
+        if self.count >= self._due or id(optimizer) != self._optimizer:
+            self._due, self._optimizer = self.count + self._call(Each.STEP, self._step, optimizer), id(optimizer)
 
     # A script may compile its whole step, and torch would then compile the listeners as well. The public
     # `torch.compiler.disable` imports the compiler at once, and this does so at the first call.
-    _call_uncompiled: Callable[..., None] = torch._disable_dynamo(_call)
+    _call_uncompiled: Callable[..., int] = torch._disable_dynamo(_call)
+    _stepped_uncompiled: Callable[..., None] = torch._disable_dynamo(_stepped)
 
     def backward(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if self._backward:
@@ -129,9 +152,9 @@ class StepEvents:
             self._call_uncompiled(Each.STEP_BEGINS, self._step_begins, optimizer)
         result = method(optimizer, *args, **kwargs)
         if self._step:
-            # Turning the compiler off costs more than these listeners, which run at every step.
+            # Turning the compiler off costs more than counting a step.
             eager = _compilers_callback and not torch.compiler.is_dynamo_compiling() and _compilers_callback() is None
-            (self._call if eager else self._call_uncompiled)(Each.STEP, self._step, optimizer)
+            (self._stepped if eager else self._stepped_uncompiled)(optimizer)
         return result
 
     def batch_to_device(self, method: Callable[..., Any], batch: Any, *args: Any, **kwargs: Any) -> Any:

@@ -111,6 +111,45 @@ def a_fault_in_the_last_steps():
     dist.barrier()
 
 
+def faulty_at(step, **settings):
+    """Long after the first checks, most steps are only counted."""
+
+    class Faulty(Model):
+        def on_train_batch_end(self, outputs, batch, index):
+            if (self.global_step, rank()) == (step, 1):
+                self.head.bias.data += 1e-6
+
+    fit(Faulty(), loader(torch.utils.data.TensorDataset(parts.X.repeat(30, 1))), **settings)
+    dist.barrier()
+
+
+def a_late_fault():
+    faulty_at(100, max_steps=150)
+
+
+def a_fault_just_before_the_step_limit():
+    faulty_at(109, max_steps=110)
+
+
+def a_fault_just_before_the_data_ends():
+    faulty_at(119, accumulate_grad_batches=3)
+
+
+def a_late_fault_in_fabric_beside_another_optimizer():
+    class Faulty(Loop):
+        def step(self, index, batch):
+            super().step(index, batch)
+            if rank() and index % 29 == 0:
+                other.step()
+            if (index, rank()) == (100, 1):
+                self.original.head.bias.data += 1e-6
+
+    loop = Faulty()
+    other = loop.fabric.setup_optimizers(torch.optim.SGD([torch.nn.Parameter(torch.ones(1))], lr=0.1))
+    loop.run(loader(torch.utils.data.TensorDataset(parts.X.repeat(13, 1))))
+    dist.barrier()
+
+
 def trainer_resumes_from_two_checkpoints():
     parts.save_two_checkpoints()
     fit(max_epochs=3, ckpt_path="old.ckpt" if rank() else "new.ckpt")

@@ -374,6 +374,28 @@ def local_sgd_by_hand():
 
 
 @case
+def local_sgd_that_begins_between_two_late_checks():
+    """The checks are after steps 62, 93 and 140, and the steps far from one are only counted."""
+
+    class Late(Loop):
+        steps = 0
+
+        def step(self, index, batch):
+            self.steps += 1
+            self.optimizer.zero_grad()
+            self.model._forward_module.require_backward_grad_sync = self.steps < 66 or self.steps % 10 == 3
+            self.fabric.backward(self.loss(batch))
+            self.optimizer.step()
+            if self.steps % 25 == 0:
+                average(self.model.parameters())
+
+    loop = Late()
+    loop.run(epochs=145 * 2 * parts.size() // parts.ROWS + 1)
+    assert loop.steps > 141
+    assert differs(loop.original.head.weight)
+
+
+@case
 def averaging_by_hand_at_every_step():
     class Averaging(Loop):
         def step(self, index, batch):

@@ -50,6 +50,10 @@ WARNED = {
         "CG801": ("`DistributedSampler` has the same `rank`",),
         "CG804": ("`head.bias` drifted apart between steps 8 and 12", "1 of the 4 parameters"),
     },
+    "a_late_fault": {"CG804": ("between steps 93 and 140",)},
+    "a_fault_just_before_the_step_limit": {"CG804": ("between steps 93 and 110",)},
+    "a_fault_just_before_the_data_ends": {"CG804": ("between steps 93 and 120",)},
+    "a_late_fault_in_fabric_beside_another_optimizer": {"CG804": ("between steps 93 and 140",)},
     "strict_mode_ends_no_run_midway": {"CG801": ()},
     "audit_is_turned_off": {},
 }

@@ -31,7 +31,7 @@ def drifting_replicas(heard: Heard[Replica]) -> Iterator[Finding]:
     random numbers, and for a faulty device. With three or more ranks, the odd one is named.
 
     Buffers, frozen parameters and those that DDP is told to ignore are left out. Nothing is said under a
-    communication hook, `Join` or `init_sync=False`, or once an optimizer has stepped on gradients from `no_sync`.
+    communication hook, `Join` or `init_sync=False`, or once an optimizer is seen to step on gradients from `no_sync`.
     """
     if len({report.layout for report, _ in heard}) > 1 or len({report.digests for report, _ in heard}) < 2:
         return

@@ -14,7 +14,6 @@ from ...peers.group import Group
 from ...state import process
 from .. import events, inspection
 from ..guard import Guard
-from ..steps import Each
 
 if TYPE_CHECKING:
     from ...watchdog.watchdog import Watchdog
@@ -54,10 +53,7 @@ def watch_the_run(guard: Guard, _: events.GroupIsUp) -> None:
     if trainer := inspection.trainer_of(guard.strategy):
         watchdog.observer.follow(TrainerProgress(trainer))
     else:
-        progress = FabricProgress()
-        guard.steps.listen(Each.STEP, progress.on_step)
-        guard.steps.listen(Each.PASS, progress.on_pass)
-        watchdog.observer.follow(progress)
+        watchdog.observer.follow(FabricProgress(guard.steps))
     watchdog.run_starts()
 
 
