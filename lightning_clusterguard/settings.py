@@ -82,6 +82,8 @@ class Settings:
     """Whether Lightning has just refused these arguments."""
     restarted_afresh: bool = False
     """Whether Slurm has restarted the job, and its first fit begins without a checkpoint."""
+    each_host_judges: bool = False
+    """Whether the other hosts judge their own variables, as in a running job. If not, this host's stand for all."""
 
     @property
     def world_size(self) -> int:

@@ -96,6 +96,7 @@ ON_VALUES = {
         "The launcher shows several hosts, and only one of them can find rank 0 on itself.",
         job({**srun(1, 1, rank=1), "MASTER_ADDR": "localhost"}, num_nodes=2),
         job({**srun(1, 1), "MASTER_ADDR": "localhost"}, num_nodes=2, own_start=True),
+        job({**srun(1, 1), "MASTER_ADDR": "localhost"}, num_nodes=2, each_host_judges=True),
         job({**platforms(0)["SageMaker"], "MASTER_ADDR": "localhost"}, num_nodes=2),
     ),
     "CG205": (

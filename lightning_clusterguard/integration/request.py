@@ -112,6 +112,7 @@ def requested_settings(api: LightningApi, written: dict[str, Any], launch: Launc
         auto_accelerator=written["accelerator"] == "auto" and not placed,
         visible_gpus=available or None if name == "cuda" and not placed else None,
         starting=False,
+        each_host_judges=True,
     )
 
 

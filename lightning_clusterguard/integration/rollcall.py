@@ -6,6 +6,7 @@ import os
 import socket
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch.distributed as dist
@@ -14,7 +15,8 @@ from .. import config
 from ..catalog import When, is_judged
 from ..findings import ClusterConfigError, Finding
 from ..launch import Launch, Starts
-from ..launchers import original_variables
+from ..launchers import detect_launch, original_variables
+from ..launchers.addresses import is_loopback
 from ..launchers.variables import whole_number
 from ..lightning_api import LightningApi
 from ..peers.group import Group
@@ -88,6 +90,9 @@ def report_refusal(launch: Launch, finding: Finding) -> None:
     lost = any(bad.name in _NEEDED_TO_ATTEND for bad in launch.malformed)
     if config.rollcall_enabled() and group_size() is None and not lost and not is_judged(finding.code, When.ROLL_CALL):
         me = Member(launch.rank, launch.world_size, socket.gethostname(), job=launch.job_id, faults=(finding,))
+        if is_loopback(launch.main_address):  # Rank 0 is where the launcher alone would have it.
+            alone = detect_launch({name: value for name, value in os.environ.items() if name != "MASTER_ADDR"})
+            launch = replace(launch, main_address=alone.main_address)
         plan = Plan.at_the_launchers_address(me, launch, DEFAULT_TIMEOUT_SECONDS)
         with contextlib.suppress(ClusterConfigError):
             RollCall(plan, Reporter()).hold(lambda: None)

@@ -94,12 +94,12 @@ def stray_local_rank(launch: Launch, settings: Settings) -> Iterator[Finding]:
         yield Finding("CG203", headline, notes, [unsetting(*stray)])
 
 
-@rule("CG204", basis=Basis.MEETING_VARIABLES | Basis.ONLY_LAUNCH)
+@rule("CG204", local=True, basis=Basis.MEETING_VARIABLES | Basis.ONLY_LAUNCH)
 def loopback_on_several_hosts(launch: Launch, settings: Settings) -> Iterator[Finding]:
     """MASTER_ADDR is a loopback address such as `localhost`, but the job runs on several hosts.
 
     Each host would look for rank 0 on itself. Under Slurm, leave MASTER_ADDR unset. A loopback address is fine where
-    all the nodes share one host.
+    all the nodes share one host, and on rank 0's own host.
 
     Wrong:
 
@@ -125,7 +125,9 @@ def loopback_on_several_hosts(launch: Launch, settings: Settings) -> Iterator[Fi
     together = launch.starts is Starts.RANKS or settings.num_nodes > 1
     # Platforms tell the main node its own address in this way.
     by_a_platform = shown.starts is Starts.NODES and not launcher_of(shown).same_address_everywhere
-    on_main_node = by_a_platform and launch.node_rank == 0
+    # A script may do so too. If it has set the same on the other hosts, their refusal ends the job.
+    ends_with_them = launch.starts is Starts.RANKS and launcher_of(launch).ends_job_on_failure is not None
+    on_main_node = launch.node_rank == 0 and (by_a_platform or (ends_with_them and settings.each_host_judges))
     if together and not on_main_node and launch.address_source == "MASTER_ADDR":
         knows_hosts = launch is shown and launch.hosts
         fix = unsetting("MASTER_ADDR") if knows_hosts else export_address(shown)

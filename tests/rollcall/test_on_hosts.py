@@ -18,6 +18,13 @@ def test_a_killed_rank_is_named_with_its_host(site):
     site.assert_refused("CG501", "rank 1 on node2 has not arrived", "--kill-on-bad-exit", "node3: task 2: Exited")
 
 
+def test_a_loopback_address_is_refused_unless_only_rank_zeros_host_has_it(site):
+    site.run(f"MASTER_ADDR=localhost srun -N2 {TWO_NODES}")
+    site.assert_refused("CG204", "unset MASTER_ADDR", "node1: task 0: Exited", "node2: task 1: Exited")
+    site.run(f"MASTER_ADDR=node1 srun -N2 sh -c '[ $SLURM_PROCID = 0 ] && MASTER_ADDR=localhost; {TWO_NODES}'")
+    site.assert_trained(2)
+
+
 def test_ranks_do_not_outlive_the_process_that_started_them(site):
     site.write(
         "killed.py",
