@@ -57,8 +57,10 @@ class StepEvents:
         self._loaded: list[Listener] = []
         self.count = 0
         """The optimizer steps that were made while someone listened."""
-        self._due = self._optimizer = 0
-        """The count at which STEP is next told, and the id of the optimizer that it was last told of."""
+        self._due = 0
+        """The count at which STEP is next told."""
+        self._last_optimizer: Callable[[], object] = lambda: None
+        """A weak reference. A later optimizer may have the id of one that has gone."""
         self.kept: dict[str, Any] = {}
         """What subscribers keep for as long as the listeners last."""
 
@@ -131,8 +133,9 @@ class StepEvents:
 
     def _stepped(self, optimizer: Any) -> None:
         self.count += 1
-        if self.count >= self._due or id(optimizer) != self._optimizer:
-            self._due, self._optimizer = self.count + self._call(Each.STEP, self._step, optimizer), id(optimizer)
+        if self.count >= self._due or optimizer is not self._last_optimizer():
+            self._due = self.count + self._call(Each.STEP, self._step, optimizer)
+            self._last_optimizer = weakref.ref(optimizer) if type(optimizer).__weakrefoffset__ else lambda: None
 
     # A script may compile its whole step, and torch would then compile the listeners as well. The public
     # `torch.compiler.disable` imports the compiler at once, and this does so at the first call.
