@@ -17,6 +17,7 @@ parser.add_argument("--ids", type=int, nargs="+")
 parser.add_argument("--debug", action="store_true")
 args = parser.parse_args()
 """
+ONE_GPU = "os.environ['CUDA_VISIBLE_DEVICES'] = '0'"
 FROM_ARGS = "Trainer(devices=args.gpus_per_node, num_nodes=args.n)"
 
 
@@ -59,6 +60,10 @@ FROM_ARGS = "Trainer(devices=args.gpus_per_node, num_nodes=args.n)"
         (PARSER, "Trainer(devices=args.ids, num_nodes=2)", "--ids 0 1 2 3 --debug", FITS),
         (PARSER, "Trainer(devices=2 if args.debug else 4, num_nodes=2)", "--debug", TWO_DEVICES),
         (PARSER + "if args.debug: sys.exit()", FROM_ARGS, "--debug", "not checked: no Trainer"),
+        (PARSER + f"if args.debug: {ONE_GPU}", "Trainer(num_nodes=2)", "", FITS),
+        (PARSER + f"if args.debug: {ONE_GPU}", "Trainer(num_nodes=2)", "--debug", NO_DEVICES),
+        (f"if small(): {ONE_GPU}", "Trainer(num_nodes=2)", "", NO_DEVICES),
+        (f"class M(torch.nn.Module):\n  def __init__(s): {ONE_GPU}\nM()", "Trainer(num_nodes=2)", "", NO_DEVICES),
         (PARSER + "args.gpus_per_node = count()", FROM_ARGS, "", NO_DEVICES),
         (PARSER + "for k, v in load(): setattr(args, k, v)", FROM_ARGS, "", NO_DEVICES),
         (PARSER + "vars(args).update(load())", FROM_ARGS, "", NO_DEVICES),

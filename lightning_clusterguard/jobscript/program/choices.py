@@ -11,6 +11,7 @@ from .values import UNKNOWN, Table, Values, known, only, plain, union
 
 _MOST_CHOICES = 64
 _MOST_NAMES = 1000
+_MOST_BYTES = 100_000
 
 
 def matching(files: Files, path: str) -> list[str]:
@@ -24,9 +25,10 @@ def matching(files: Files, path: str) -> list[str]:
     start = os.path.join(found, stem)
     patterns = (glob.iglob(glob.escape(start) + end, recursive=True) for end in ("*", "*/**/*"))
     names = list(islice(chain(*patterns), _MOST_NAMES))
-    paths = sorted(name for name in names if name.endswith(others[-1]))
+    paths = sorted(name for name in names if name.endswith(others[-1]) and os.path.isfile(name))
     may_grow = any(written.startswith(start) and written.endswith((others[-1], "*")) for written in files.written)
-    return [] if len(names) == _MOST_NAMES or len(paths) > _MOST_CHOICES or may_grow else paths
+    too_many = len(names) == _MOST_NAMES or len(paths) > _MOST_CHOICES or sum(map(os.path.getsize, paths)) > _MOST_BYTES
+    return [] if too_many or may_grow else paths
 
 
 def any_of(tables: Sequence[Table], done: dict[tuple[Table, ...], Table] | None = None) -> Table:

@@ -50,7 +50,7 @@ def follow(entry: Entry, invocation: Invocation) -> tuple[list[Trainer], str]:
     distinct: dict[object, Trainer] = {}
     for built in machine.built:
         trainer = replace(built.trainer, arguments=_completed(built.trainer.arguments, machine), fits=built.fits)
-        key = trainer.start, trainer.fits, repr(trainer.arguments)
+        key = trainer.start, trainer.fits, trainer.same_gpus, repr(trainer.arguments)
         distinct[key] = replace(trainer, certain=trainer.certain or (key in distinct and distinct[key].certain))
     trainers = list(distinct.values())
     return [trainer for trainer in trainers if trainer.fits] or trainers, machine.own_way

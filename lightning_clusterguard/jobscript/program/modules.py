@@ -14,7 +14,7 @@ from .machine import Machine
 from .objects import External, Scope
 from .values import ABSENT, UNKNOWN, Values, known, otherwise
 
-_MOST_MODULES = 150
+_MOST_MODULES = 400
 _LIGHTNING = re.compile(r"(?:pytorch_lightning|lightning_fabric|lightning)\b")
 _LIGHTNING_CLASS = re.compile(r".*\.(Trainer|Fabric|LightningCLI)")
 

@@ -70,9 +70,16 @@ def survey(sources: Sequence[Source], invocation: Invocation, trainers: Sequence
         imports_lightning(sources),
         own_way or next((way for way, pattern in _OWN_WAYS.items() if found(pattern)), ""),
         found(_MEETING),
-        found(_VISIBLE_GPUS),
+        found(_VISIBLE_GPUS) and not (trainers and all(t.same_gpus for t in trainers) and _was_followed(texts)),
         any("signal." in text or "requeue" in text for text in texts) or any(t.kind == "Fabric" for t in trainers),
     )
+
+
+def _was_followed(texts: Sequence[str]) -> bool:
+    """Whether each choice of GPUs is a plain assignment in the program's own file. Classes may be skipped."""
+    blocks = [block for block in re.split(r"(?m)^(?=\w)", texts[0]) if re.search(_VISIBLE_GPUS, block)]
+    hidden = any(block.startswith("class") or "putenv" in block for block in blocks)
+    return not hidden and not any(re.search(_VISIBLE_GPUS, text) for text in texts[1:])
 
 
 def _holds_an_environment(values: Values, inside: bool = False) -> bool | None:

@@ -26,6 +26,8 @@ class Trainer:
     flag_format: str = ""
     """How the command line sets an argument, such as `--trainer.{}={}`."""
     kind: str = "Trainer"
+    same_gpus: bool = False
+    """True if what was followed on the way to it has left CUDA_VISIBLE_DEVICES alone."""
     parsed_nodes: Values = UNKNOWN
     """The `num_nodes` that LightningCLI's parser checks against the signature of Lightning's own Trainer."""
 

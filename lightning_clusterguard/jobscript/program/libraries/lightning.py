@@ -44,10 +44,13 @@ class _Handle(Modelled):
         return known(self)
 
 
+def _same_gpus(machine: Machine) -> bool:
+    return machine.environ.entries.get("CUDA_VISIBLE_DEVICES") is machine.visible_at_start
+
+
 @models("torch.cuda.device_count")
 def _device_count(machine: Machine, call: Call) -> Values:
-    chosen = machine.environ.entries.get("CUDA_VISIBLE_DEVICES") is not machine.visible_at_start
-    return known(machine.invocation.gpus) if machine.invocation.gpus and not chosen else UNKNOWN
+    return known(machine.invocation.gpus) if machine.invocation.gpus and _same_gpus(machine) else UNKNOWN
 
 
 @models("torch.cuda.is_available")
@@ -101,7 +104,7 @@ def _arguments(machine: Machine, call: Call) -> Table:
 
 
 def _record(machine: Machine, call: Call, arguments: Table, kind: str) -> Values:
-    trainer = Trainer(arguments, certain=not machine.undecided, kind=kind)
+    trainer = Trainer(arguments, certain=not machine.undecided, kind=kind, same_gpus=_same_gpus(machine))
     if call.node and call.scope:
         module = call.scope.module
         spans = {keyword.arg or "**": module.span(keyword.value) for keyword in call.node.keywords}
