@@ -1,3 +1,4 @@
+import gc
 import os
 from unittest import mock
 
@@ -29,6 +30,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "site" in item.fixturenames:  # Each of its launches imports torch anew.
             item.add_marker("slow")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Each full collection would go through all of torch again.
 
 
 def pytest_runtest_setup(item):
