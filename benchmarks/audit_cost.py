@@ -3,7 +3,7 @@
 Two runs of one job differ by more than 1%. So a guarded and a plain job run at the same time, rank beside rank on one
 core, where they meet the same noise, and their processor times are compared. That counts every thread of both ranks.
 The watchdog's thread works by the clock, and jobs that share a core take longer. So it counts by its share of a core.
-On a busy machine even that ratio is noisy. So the time inside our hooks is also measured directly, in a job of its own.
+Even that ratio is noisy. So rank 0's time inside our hooks and thread is also measured directly, in jobs of their own.
 """
 
 import gc
@@ -111,18 +111,28 @@ def free_ports():
         return one.getsockname()[1], other.getsockname()[1]
 
 
-def one_pair(run, turn):
-    results, jobs = FORK.Queue(), zip((turn % 2 == 0, turn % 2 == 1), free_ports(), strict=True)
-    ranks = [FORK.Process(target=one_rank, args=(run, on, rank, port, results)) for on, port in jobs for rank in (0, 1)]
+def one_pair(run, turn, guarded=True):
+    sides = [(FORK.Queue(), guarded), (FORK.Queue(), False)]
+    jobs = zip(sides[:: 1 if turn % 2 else -1], free_ports(), strict=True)
+    ranks = [
+        FORK.Process(target=one_rank, args=(run, on, rank, port, results))
+        for (results, on), port in jobs
+        for rank in (0, 1)
+    ]
     for process in ranks:
         process.start()
-    taken = [results.get(timeout=300) for _ in ranks]
+    ours, plain = ([results.get(timeout=300) for _ in range(2)] for results, _ in sides)
     for process in ranks:
         process.join()
-    assert all(guarded == (share > 0) for guarded, _, share in taken), taken
-    guarded, plain = (sum(seconds for on, seconds, _ in taken if on == side) for side in (True, False))
-    thread = max(share for *_, share in taken)
-    return guarded / plain + thread, thread, plain / 2 / STEPS
+    assert all(on == (share > 0) for on, _, share in ours + plain), ours + plain
+    used, usual = (sum(seconds for _, seconds, _ in side) for side in (ours, plain))
+    return used / usual + max(share for *_, share in ours), usual / 2 / STEPS
+
+
+def show_pairs(what, target, run, guarded=True):
+    ratios, steps = zip(*(one_pair(run, turn, guarded) for turn in range(PAIRS)), strict=True)
+    detail = f"from {min(ratios):.3f} to {max(ratios):.3f}; a plain step {statistics.median(steps) * 1e3:.1f} ms"
+    show(what, f"{statistics.median(ratios):.3f}", target, detail)
 
 
 def with_timed_hooks(run, own_time, model, *loaders):
@@ -251,13 +261,11 @@ if __name__ == "__main__":
     gc.freeze()
     for size, (kind, run) in product(HIDDEN, (("Trainer", in_a_trainer), ("Fabric", in_fabric))):
         name, Small.hidden = f"{kind}, {size}", HIDDEN[size]
-        ratios, threads, steps = zip(*(one_pair(run, turn) for turn in range(PAIRS)), strict=True)
-        ratio, thread, step = map(statistics.median, (ratios, threads, steps))
-        detail = f"from {min(ratios):.3f} to {max(ratios):.3f}; thread {thread:.2%}; a plain step {step * 1e3:.1f} ms"
-        show(f"1,000 steps: {name}", f"{ratio:.3f}", "<= 1.01", detail)
+        show_pairs(f"1,000 steps: {name}", "<= 1.01", run)
         ratio, hooks, thread = map(statistics.median, zip(*(own_time_of(run) for _ in range(PAIRS)), strict=True))
         detail = f"hooks {hooks * 1e3:.0f} ms, thread {thread * 1e3:.0f} ms"
         show("  by rank 0's time in hooks and thread", f"{ratio:.4f}", "<= 1.01", detail)
+    show_pairs("  the last with both jobs plain, for the noise", "1", in_fabric, guarded=False)
     show_check("a check of {} parameters", check_of_parameters, (10, 100))
     show_check("a check of a split of {} indices", partial(check_of_rows, stored=False), (1, 10))
     show_check("a check of a split of {} stored rows", partial(check_of_rows, stored=True), (1, 10))
