@@ -3,6 +3,7 @@
 import json
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import timedelta
 from types import SimpleNamespace
@@ -105,7 +106,10 @@ def test_a_follower_makes_the_four_calls_that_a_released_rank_zero_expects(port,
 def test_rank_zero_serves_a_released_follower(port):
     def released():
         link = TCPStore("127.0.0.1", port, timeout=timedelta(seconds=60))
-        name, *invitation = json.loads(link.get("clusterguard/latest"))
+        # As that release asks. Rank 0's own `compare_set` would wake a waiting `get` with an empty value.
+        while (latest := link.compare_set("clusterguard/latest", "?", "?")) == b"?":
+            time.sleep(0.01)
+        name, *invitation = json.loads(latest)
         link.append(f"clusterguard/{name}/members", '[1,2,"host1","",0,0,1,1,"j","","","",0,"","","","","",[]]\n')
         verdict = json.loads(link.get(f"clusterguard/{name}/verdict"))
         link.append(f"clusterguard/{name}/informed", "1\n")
