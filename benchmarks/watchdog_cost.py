@@ -17,6 +17,7 @@ import time
 import timeit
 import warnings
 from dataclasses import replace
+from unittest import mock
 
 import psutil
 
@@ -58,10 +59,9 @@ def on_two_ranks():
     in_fabric = thread_share(train)
     step = (time.perf_counter() - start) / steps
     hook, nothing = fabric.strategy.optimizer_step, lambda *_: None
-    hook.patched = nothing
     events = hook.around.__self__
-    hooks = min(timeit.repeat(lambda: (hook(None), events._seen(None, None)), number=10_000)) / 10_000
-    hook.patched = None
+    with mock.patch.object(type(fabric.strategy), "optimizer_step", nothing):  # A Mock would add its own time.
+        hooks = min(timeit.repeat(lambda: (hook(optimizer), events._seen(None, None)), number=10_000)) / 10_000
 
     class Model(lightning.LightningModule):
         def __init__(self):

@@ -29,11 +29,11 @@ class Hook:
     @property
     def __wrapped__(self) -> Any:
         """Looked up at each call, as Python would."""
+        if self.patched:
+            return self.patched
         method = inspect.getattr_static(type(self.owner), self.name)
         # A test's mock on the class does not bind.
-        return self.patched or (
-            bind(method, self.owner) if (bind := getattr(type(method), "__get__", None)) else method
-        )
+        return bind(method, self.owner) if (bind := getattr(type(method), "__get__", None)) else method
 
 
 class _StateWithoutHooks:
