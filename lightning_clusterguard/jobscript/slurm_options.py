@@ -56,7 +56,7 @@ _EXCLUSIVE_PAIRS = (
 )
 _NODE_COUNTS = re.compile(r"\s*\+?[0-9]+[kKmM]?([-,:][0-9]*[kKmM]?)*\s*")
 # One word alone is the name of a kind of GPU, such as `a100` or `2080ti`. No site names one like these.
-_NO_KIND_OF_GPU = r"(?i)-[0-9]+|[0-9]*[.-][0-9]+|[0-9]{1,2}x|one|two|three|four|five|six|seven|eight|sixteen|"
+_NO_KIND_OF_GPU = r"(?i)[0-9]{0,2}[.-][0-9]+|[0-9]{1,2}x|one|two|three|four|five|six|seven|eight|sixteen|"
 _TIMES = ("time", "time-min")
 _TIME = re.compile(r"-?[0-9]+|([0-9]+-)?[0-9]+(:[0-9]+){0,2}|[0-9]+-|infinite|unlimited", re.I)
 _SIZES = ("mem", "mem-per-cpu", "mem-per-gpu", "tmp")

@@ -55,6 +55,7 @@ def test_a_missing_log_folder_away_from_the_cluster(check_job, monkeypatch, scri
         *[(option, "error") for option in ("--gres=4", "--gres=nvme:9,gpu:Two", "--cpus-per-gpu=0", "--mincpus=x")],
         ("--gpus-per-task=one", "warning"),
         *[(f"--gpus-per-node={value}", "ok") for value in ("a100", "2080ti", "1g.5gb:4", "a100:2,v100:2", "4,")],
+        ("--gpus-per-node=3090-24", "ok"),
         *[(f"--gres={value}", "ok") for value in ("gpu:4,tmp:1G", "gpu:3090:4", "gpu=4", "gpu:4,mps:a:b", "none")],
         ("--gpus=four --gpus=4", "ok"),
         ("--gres=gpu:a100:$N", "warning"),
