@@ -30,7 +30,7 @@ import torch._dynamo  # The first optimizer would import it, in every job.
 from torch import nn
 from torch.utils.data import DataLoader, Subset, TensorDataset, random_split
 
-STEPS, BATCH, PAIRS = 1000, 32, 5
+STEPS, BATCH, PAIRS, TIMED_JOBS = 1000, 32, 20, 5
 HIDDEN = {"2,000 parameters": [64], "280,000 parameters": [512, 512]}
 FORK = multiprocessing.get_context("fork")
 
@@ -131,8 +131,9 @@ def one_pair(run, turn, guarded=True):
 
 def show_pairs(what, target, run, guarded=True):
     ratios, steps = zip(*(one_pair(run, turn, guarded) for turn in range(PAIRS)), strict=True)
-    detail = f"from {min(ratios):.3f} to {max(ratios):.3f}; a plain step {statistics.median(steps) * 1e3:.1f} ms"
-    show(what, f"{statistics.median(ratios):.3f}", target, detail)
+    error = statistics.stdev(ratios) / PAIRS**0.5
+    detail = f"standard error {error:.3f}; a plain step {statistics.median(steps) * 1e3:.1f} ms"
+    show(what, f"{statistics.mean(ratios):.3f}", target, detail)
 
 
 def with_timed_hooks(run, own_time, model, *loaders):
@@ -262,7 +263,7 @@ if __name__ == "__main__":
     for size, (kind, run) in product(HIDDEN, (("Trainer", in_a_trainer), ("Fabric", in_fabric))):
         name, Small.hidden = f"{kind}, {size}", HIDDEN[size]
         show_pairs(f"1,000 steps: {name}", "<= 1.01", run)
-        ratio, hooks, thread = map(statistics.median, zip(*(own_time_of(run) for _ in range(PAIRS)), strict=True))
+        ratio, hooks, thread = map(statistics.median, zip(*(own_time_of(run) for _ in range(TIMED_JOBS)), strict=True))
         detail = f"hooks {hooks * 1e3:.0f} ms, thread {thread * 1e3:.0f} ms"
         show("  by rank 0's time in hooks and thread", f"{ratio:.4f}", "<= 1.01", detail)
     show_pairs("  the last with both jobs plain, for the noise", "1", in_fabric, guarded=False)

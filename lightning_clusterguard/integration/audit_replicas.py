@@ -70,12 +70,13 @@ class ReplicaAudit:
 
     def stepped(self, optimizer: Any) -> int:
         """The steps that it was not told of were made by the optimizer that it was last told of."""
-        events, loop = self.guard.steps, self._loop
+        events, loop, to_go = self.guard.steps, self._loop, MANY_STEPS
         for watch in self._last_stepped:
             watch.steps += events.count - self._count - 1
         self._last_stepped, self._count = self._watches_of(optimizer), events.count
         for watch in self._last_stepped:
             watch.stepped(optimizer)
+            to_go = min(to_go, watch.due - watch.steps - WATCHED_STEPS + 1)
             if watch.steps >= watch.due:
                 events.listen(Each.STEP_BEGINS, self.step_begins)
             if loop and (loop.batch_progress.is_last_batch or 0 <= loop.max_steps <= watch.first_step + watch.steps):
@@ -83,8 +84,7 @@ class ReplicaAudit:
         if self.exchange.waiting:
             self.exchange.send_what_is_read()
             return 1
-        to_go = [watch.due - watch.steps - WATCHED_STEPS + 1 for watch in self._last_stepped]
-        return max(min(*to_go, MANY_STEPS, steps_surely_left(self.trainer) if loop else MANY_STEPS), 1)
+        return max(min(to_go, steps_surely_left(self.trainer)) if loop and to_go > 1 else to_go, 1)
 
     def batch_ends(self) -> bool:
         """The last check of a fit. Later, the script may well load other weights on one rank."""

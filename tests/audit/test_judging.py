@@ -1,5 +1,7 @@
 """The verdict on the ranks' reports, with no process group."""
 
+from itertools import pairwise
+
 import pytest
 
 from lightning_clusterguard.audit import rounds
@@ -202,8 +204,8 @@ def test_checks_come_early_and_never_stop():
     steps = [1]
     while steps[-1] < 1_000_000:
         steps.append(next_check(steps[-1]))
-    assert steps[:8] == [1, 2, 3, 5, 8, 12, 18, 27]
-    assert sum(step <= 1000 for step in steps) < 20
+    assert steps[:10] == [1, 2, 3, 5, 8, 12, 18, 27, 54, 108]
+    assert all(later <= 2 * step for step, later in pairwise(steps))
     assert steps[-1] - steps[-2] == LONGEST_INTERVAL
 
 
