@@ -8,7 +8,7 @@ from ..launchers.variables import whole_number
 from .agents import Agents
 from .context import Context
 from .files import Files, shown
-from .judging import Judge
+from .judging import Judge, Verdict
 from .layouts import Layout, gpus_per_node
 from .prediction import launched_layout, visible_gpus
 from .program.reader import Program, read_program
@@ -102,9 +102,7 @@ class RunChecker:
             reason = program.gaps[0] if program.gaps else f"no Trainer or Fabric was found in `{outcome.program}`"
             yield replace(outcome, not_checked=reason + needs(run, layout))
         else:
-            verdict = Judge(
-                run, program, self.trace.job, self.script.text.chars, self.in_job, self._alone(run)
-            ).verdict()
+            verdict = self._verdict(run, program)
             yield from (context.problem(finding, verdict.trainer) for finding in verdict.findings)
             if any(finding.severity == "error" for finding in verdict.findings):
                 yield outcome
@@ -112,7 +110,9 @@ class RunChecker:
                 summary = describe(run, layout, verdict.ranks)
                 summary += f", with this repository for `{program.moved}`" if program.moved else ""
                 summary += "".join(f", with any of the files for `{name}`" for name in program.open_choices[:1])
-                yield replace(outcome, summary=summary, not_checked=left_open(run, program, layout, verdict))
+                yield replace(
+                    outcome, summary=summary, not_checked=left_open(run, program, layout, verdict, self.script)
+                )
 
     def _alone(self, run: Run) -> bool:
         others = (other for other in self.trace.runs if other is not run)
@@ -153,9 +153,19 @@ class RunChecker:
             given = task_variables(job, run.lines[0].options, run.lines[0].layout)
             if run.state.has_changed(given.keys() & SIZE_NAMES, given):
                 return "the tasks change Slurm's variables"
-        if program.survey.own_way and (program.trainers or program.survey.imports_lightning):
-            return f"the program {program.survey.own_way}"
+        survey = program.survey
+        if survey.own_way and (program.trainers or survey.imports_lightning):
+            return "" if self._opting_out_changes_nothing(run, program) else f"the program {survey.own_way}"
         return ""
+
+    def _opting_out_changes_nothing(self, run: Run, program: Program) -> bool:
+        """Alone on one node, Lightning starts the ranks either way. A finding may be what the program has avoided."""
+        is_alone = not run.lines and self.trace.job.layout.nodes == 1
+        may_fit = program.survey.opts_out and is_alone and bool(program.trainers)
+        return may_fit and not self._verdict(run, program).findings
+
+    def _verdict(self, run: Run, program: Program) -> Verdict:
+        return Judge(run, program, self.trace.job, self.script.text.chars, self.in_job, self._alone(run)).verdict()
 
 
 def _may_train(run: Run, program: Program) -> bool:

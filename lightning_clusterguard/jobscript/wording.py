@@ -1,10 +1,16 @@
 """How a layout, and what is not known of it, is put into words."""
 
+import re
+
 from ..findings import count
 from .judging import Verdict
 from .layouts import Layout
 from .program.reader import Program
+from .shell.state import FROM_SUBMITTER
+from .sources import Source
 from .trace import Run
+
+_GIVE_ARGUMENTS = "give the script's arguments after `--`"
 
 
 def describe(run: Run, layout: Layout, ranks: int | None) -> str:
@@ -22,12 +28,13 @@ def needs(run: Run, layout: Layout) -> str:
     return '; `Trainer(devices="auto", num_nodes="auto")` fits any layout'
 
 
-def left_open(run: Run, program: Program, layout: Layout, verdict: Verdict) -> str:
+def left_open(run: Run, program: Program, layout: Layout, verdict: Verdict, script: Source) -> str:
     if verdict.other_accelerator:
         return f"the accelerator `{verdict.other_accelerator}` is judged only at run time"
     unknown = [name for name in verdict.unknown if run.lines or name != "devices"]
     if unknown:
-        why = f" ({program.gaps[0]})" if program.gaps else ""
+        causes = [*program.gaps[:1], *[_GIVE_ARGUMENTS] * _may_pass_on_arguments(run, script)]
+        why = f" ({'; '.join(causes)})" if causes else ""
         return f"{' and '.join(f'`{name}`' for name in unknown)} could not be determined{why}{needs(run, layout)}"
     if run.lines and layout == Layout():
         return "the script does not show how many processes are started" + needs(run, layout)
@@ -35,3 +42,8 @@ def left_open(run: Run, program: Program, layout: Layout, verdict: Verdict) -> s
         hint = "; `--nodes` with `--ntasks-per-node` would" if run.launcher == "srun" else ""
         return f"the script does not fix how many processes each node runs ({describe(run, layout, None)}){hint}"
     return ""
+
+
+def _may_pass_on_arguments(run: Run, script: Source) -> bool:
+    is_open = run.state.arguments == FROM_SUBMITTER and not all(word.text.known for word in run.arguments)
+    return is_open and bool(re.search(r"(?m)^[^#\n]*\$\{?[@*1-9]", script.text.chars))

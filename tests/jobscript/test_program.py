@@ -78,7 +78,7 @@ def test_python(check_job, before, trainer, arguments, expected):
     assert verdict(check_job(f"{JOB}python train.py {arguments}", program(trainer, before), files)).startswith(expected)
 
 
-@pytest.mark.parametrize("command", ["python -m tool", "python -m tool.cli", "run-tool"])
+@pytest.mark.parametrize("command", ["python -m tool", "python -m tool.cli", "run-tool", "--chdir=out run-tool"])
 def test_a_package_is_followed_from_its_entry(check_job, command):
     files = {
         "pyproject.toml": '[project.scripts]\nrun-tool = "tool.cli:main"\n',
@@ -87,6 +87,37 @@ def test_a_package_is_followed_from_its_entry(check_job, command):
         "src/tool/loop.py": "import lightning as L\ndef run(devices):\n  L.Fabric(devices=devices).launch()\n",
     }
     assert verdict(check_job(JOB + command, files=files)) == ONE_NODE
+
+
+@pytest.mark.parametrize(
+    ("script", "before", "arguments", "compared"),
+    [
+        ("--nodes=1 --ntasks=4\n", "SLURMEnvironment.detect = lambda: False", "", True),
+        ("--nodes=1\n", "", "plugins=[LightningEnvironment()]", True),
+        ("--nodes=1\n", "", "plugins=[LightningEnvironment()], num_nodes=2", False),
+        ("--nodes=2\n", "", "plugins=[LightningEnvironment()]", False),
+        ("--nodes=1 --ntasks=2\nsrun ", "", "plugins=[LightningEnvironment()]", False),
+        ("--nodes=1\n", "SLURMEnvironment.detect = lambda: True", "", False),
+        ("--nodes=1\n", "SLURMEnvironment.detect = lambda: False or flip()", "", False),
+        ("--nodes=1\n", "SLURMEnvironment.detect = lambda: False", "plugins=[MPIEnvironment()]", False),
+        ("--nodes=1\n", "class Mine(LightningEnvironment): pass", "plugins=Mine()", False),
+        ("--nodes=1\n", "del os.environ['SLURM_NTASKS']", "plugins=LightningEnvironment()", False),
+    ],
+)
+def test_a_program_that_ignores_slurm_is_compared_where_it_runs_alone(check_job, script, before, arguments, compared):
+    imports = "from lightning.pytorch.plugins.environments import LightningEnvironment, MPIEnvironment\n"
+    train = program(f"Trainer(devices=2, {arguments})", imports + before)
+    expected = "no launcher, Lightning runs 2 ranks" if compared else "not checked: the program ch"
+    assert verdict(check_job(f"#SBATCH {script}python train.py", train)).startswith(expected)
+
+
+@pytest.mark.parametrize(
+    ("words", "asks"), [('"$@"', True), ("--gpus-per-node $1", True), ("--gpus-per-node $(cat n) # or $1", False)]
+)
+def test_a_launch_that_hangs_on_the_scripts_arguments_asks_for_them(check_job, words, asks):
+    text = verdict(check_job(f"{JOB}python train.py {words}", program(FROM_ARGS, PARSER)))
+    assert text.startswith("not checked")
+    assert ("give the script's arguments after `--`" in text) == asks
 
 
 def test_lightnings_slurm_environment_needs_srun(check_job):

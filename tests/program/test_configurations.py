@@ -57,6 +57,44 @@ def test_omegaconf(agree, change, arguments):
     agree(OMEGACONF.format(change), arguments, FILES)
 
 
+YACS = """
+import copy
+from yacs.config import CfgNode as CN
+defaults = CN({{"NAME": "run"}})
+defaults.RUN = part = CN()
+part.GPUS, part.NODES = None, 1
+c = defaults.clone()
+{}
+c.freeze()
+Trainer(devices=c.RUN.GPUS, num_nodes=c["RUN"]["NODES"])
+"""
+YACS_FILES = {"a.yaml": "RUN: {GPUS: '(0, 1)'}\n", "b.yaml": "RUN:\n  GPUS: 4\n  NODES: '2'\n", "c.py": "cfg = {}"}
+
+
+@pytest.mark.parametrize(
+    ("change", "arguments", "exact"),
+    [
+        ("c.RUN.GPUS = 2\npart.NODES = 5", "", True),
+        ("c = defaults\npart.GPUS = 3", "", True),
+        ("c.merge_from_file('b.yaml')", "", True),
+        ("c.merge_from_file('b.yaml')\nc.merge_from_list(sys.argv[1:])", "RUN.NODES 3 NAME other", True),
+        ("c.merge_from_list(sys.argv[1:])", "RUN.GPUS [0,1]", True),
+        ("c.merge_from_list(['RUN.GPUS', 'auto', 'RUN.NODES', 2])", "", True),
+        ("c.merge_from_file('a.yaml')\nc.RUN.GPUS = len(c.RUN.GPUS)", "", True),
+        ("c.RUN.merge_from_other_cfg(CN({'GPUS': '8'}))", "", True),
+        ("d = copy.deepcopy(c)\nd.merge_from_file('b.yaml')\nc.RUN.GPUS = d.RUN.NODES", "", True),
+        ("part.GPUS = [0]\nc = defaults.clone()\npart.GPUS.append(1)", "", True),
+        ("c.copy()['RUN'].GPUS = 6", "", True),
+        ("c.RUN.GPUS = 2\nc.merge_from_file('c.py')", "", False),
+        ("c.merge_from_other_cfg(CN.load_cfg('RUN: {GPUS: 4}'))", "", False),
+        ("c.merge_from_list(os.getenv('NONE', 'RUN.GPUS 4').split())", "", False),
+        ("c.register_deprecated_key('RUN.NODES')\nc.merge_from_list(['RUN.NODES', 2, 'RUN.GPUS', 2])", "", False),
+    ],
+)
+def test_yacs(agree, change, arguments, exact):
+    agree(HEAD + YACS.format(change), arguments, YACS_FILES, exact=exact)
+
+
 HYDRA = (
     HEAD
     + """

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from itertools import product
 from typing import NamedTuple
 
 from ..files import Files, shown
@@ -113,7 +114,8 @@ def locate_entry(run: Run, files: ProjectFiles) -> Entry:
     roots = [os.path.join(run.state.folder, part) for part in ("", *filter(None, on_path), "src")]
     name, function = run.program.chars, ""
     if run.kind == "command":
-        name, function = _console_script(os.path.basename(name), run.state.folder, files)
+        project, name, function = _console_script(os.path.basename(name), run.state.folder, files)
+        roots = list(dict.fromkeys([*roots, os.path.join(project, ""), os.path.join(project, "src")]))
     if run.kind == "script":
         source = files.read(run.state.path_of(run.program.text))
     elif path := locate_module(f"{name}.__main__", "", roots, files) or locate_module(name, "", roots, files):
@@ -124,13 +126,13 @@ def locate_entry(run: Run, files: ProjectFiles) -> Entry:
     return Entry(source, [folder, *roots, os.path.dirname(folder)], function)
 
 
-def _console_script(command: str, folder: str, files: ProjectFiles) -> tuple[str, str]:
-    """The module and function. All three files spell it `command = module:function`, give or take quotes."""
+def _console_script(command: str, folder: str, files: ProjectFiles) -> tuple[str, str, str]:
+    """Its project, module and function. All three files say `command = module:function`, give or take quotes."""
     declaration = re.compile(rf"""(?<![\w.-]){re.escape(command)}["']?\s*=\s*["']?([\w.]+):(\w+)""")
-    for name in ("pyproject.toml", "setup.cfg", "setup.py"):
-        path = files.locate(os.path.join(folder, name))
+    for project, name in product((folder, SUBMIT_FOLDER), ("pyproject.toml", "setup.cfg", "setup.py")):
+        path = files.locate(os.path.join(project, name))
         if path and (match := declaration.search(files.sources.read(path).text.chars)):
-            return match[1], match[2]
+            return project, match[1], match[2]
     raise UnreadableError("it is no Python file, and no console script of this project")
 
 

@@ -22,6 +22,10 @@ class Dict(Holder):
     pass
 
 
+class CfgNode(Dict):
+    """yacs's configuration."""
+
+
 class List(Holder):
     @property
     def items(self) -> Values:

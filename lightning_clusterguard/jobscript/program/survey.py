@@ -15,11 +15,12 @@ _ONLY_WORDS = re.compile(
 )
 """Comments, docstrings and imports."""
 _OWN_ENVIRONMENT = "chooses its own cluster environment"
-_STOCK_ENVIRONMENTS = re.compile(r"Guarded\w*|SLURMEnvironment|TorchElasticEnvironment")
+_STOCK_ENVIRONMENTS = r"Guarded\w*|SLURMEnvironment|TorchElasticEnvironment"
 _NAMES_AN_ENVIRONMENT = (
     r"(?m)(?<!Guarded)(Lightning|MPI|LSF|Kubeflow|Cluster)Environment\b|^[ \t]*class \w+\([\w.]*Environment\)"
     r"|cluster_environment"
 )
+_OPTS_OUT = r"\bSLURMEnvironment\.detect\s*=\s*lambda[\w\s*,]*:\s*False\s*\n|\bLightningEnvironment\(\)"
 
 
 def _changes(names: str) -> str:
@@ -44,6 +45,8 @@ class Survey(NamedTuple):
     chooses_gpus: bool = False
     own_signals: bool = False
     """Whether signals may not be left to the Trainer's default handling."""
+    opts_out: bool = False
+    """Whether its own way is only to have Lightning ignore Slurm."""
 
 
 def imports_lightning(sources: Sequence[Source]) -> bool:
@@ -61,18 +64,26 @@ def survey(sources: Sequence[Source], invocation: Invocation, trainers: Sequence
     def found(pattern: str) -> bool:
         return any(re.search(pattern, text) for text in telling)
 
-    chosen = {
-        _holds_an_environment(trainer.arguments.get(name)) for trainer in trainers for name in ("plugins", "strategy")
-    }
-    if True in chosen or ((None in chosen or not trainers) and found(_NAMES_AN_ENVIRONMENT)):
-        own_way = own_way or _OWN_ENVIRONMENT
+    way = own_way or _own_way(telling, trainers, _STOCK_ENVIRONMENTS)
+    rest = [re.sub(_OPTS_OUT, "\n", text) for text in telling] if way == _OWN_ENVIRONMENT != own_way else None
     return Survey(
         imports_lightning(sources),
-        own_way or next((way for way, pattern in _OWN_WAYS.items() if found(pattern)), ""),
+        way,
         found(_MEETING),
         found(_VISIBLE_GPUS) and not (trainers and all(t.same_gpus for t in trainers) and _was_followed(texts)),
         any("signal." in text or "requeue" in text for text in texts) or any(t.kind == "Fabric" for t in trainers),
+        rest is not None and not _own_way(rest, trainers, f"{_STOCK_ENVIRONMENTS}|LightningEnvironment"),
     )
+
+
+def _own_way(texts: Sequence[str], trainers: Sequence[Trainer], harmless: str) -> str:
+    """`harmless` matches the names of the environments that do not count."""
+    given = (trainer.arguments.get(name) for trainer in trainers for name in ("plugins", "strategy"))
+    chosen = {_holds_an_environment(values, harmless) for values in given}
+    is_unseen = None in chosen or not trainers
+    if True in chosen or (is_unseen and any(re.search(_NAMES_AN_ENVIRONMENT, text) for text in texts)):
+        return _OWN_ENVIRONMENT
+    return next((way for way, pattern in _OWN_WAYS.items() if any(re.search(pattern, text) for text in texts)), "")
 
 
 def _was_followed(texts: Sequence[str]) -> bool:
@@ -82,15 +93,15 @@ def _was_followed(texts: Sequence[str]) -> bool:
     return not hidden and not any(re.search(_VISIBLE_GPUS, text) for text in texts[1:])
 
 
-def _holds_an_environment(values: Values, inside: bool = False) -> bool | None:
-    """Other than Lightning's for Slurm or torchrun among the plugins. None where that cannot be seen."""
+def _holds_an_environment(values: Values, harmless: str, inside: bool = False) -> bool | None:
+    """Other than a harmless one among the plugins. None where that cannot be seen."""
     answers: set[bool | None] = set()
     for value in values:
         data, name = value.data, class_name(value)
         if isinstance(data, tuple):
-            answers.update(_holds_an_environment(item, True) for item in data if not inside)
+            answers.update(_holds_an_environment(item, harmless, True) for item in data if not inside)
         elif name.endswith("Environment"):
-            answers.add(bool(getattr(data, "bases", ())) or not _STOCK_ENVIRONMENTS.fullmatch(name))
+            answers.add(bool(getattr(data, "bases", ())) or not re.fullmatch(harmless, name))
         elif isinstance(data, Instance):
             is_one = "cluster_environment" in data.keywords or any(base.endswith("Environment") for base in data.bases)
             answers.add(is_one or (None if data.bases or "**" in data.keywords else False))

@@ -134,7 +134,7 @@ class Expander:
                 else:
                     pieces = _elements(self._expand(node, quoted=quoted))
             if quoted:
-                vanishes = re.fullmatch(r"\$(@|\{@\}|\{\w+\[@\]\})", source.chars.strip())
+                vanishes = re.fullmatch(r"\$(@|\{@(:\d+)?\}|\{\w+\[@\]\})", source.chars.strip())
                 pieces = [piece._replace(kind=Kind.QUOTED) for piece in pieces or [Piece(EMPTY)] * (not vanishes)]
             yield from pieces
         elif node.type in ("process_substitution", "array", "translated_string", "$"):
@@ -236,7 +236,9 @@ class Expander:
         if sign in (":?", "?"):
             return value
         if name in ("@", "*"):
-            return LOST_ARGUMENTS
+            start = self.source(operands[0]).integer if (name, sign, len(operands)) == ("@", ":", 1) else None
+            is_plain = start and start > 0 and self.source(operands[0]).chars == str(start)
+            return value[start - 1 :] if start and is_plain and has_sure_length(value[: start - 1]) else LOST_ARGUMENTS
         if len(value) != 1 or name.endswith("*]"):
             return (hole(*value),)
         if value[0].chars.startswith(SPOOL) and sign == "%":

@@ -21,6 +21,7 @@ _PACKAGES = {
     "omegaconf": "addict box easydict munch omegaconf",
     "python": "ast builtins collections copy dataclasses functools importlib sys types typing unittest",
     "typer": "typer",
+    "yacs": "yacs",
 }
 _FILES = {package: file for file, packages in _PACKAGES.items() for package in packages.split()}
 _MODELS: dict[str, Model] = {}

@@ -5,9 +5,10 @@ from functools import partial
 
 from .. import configs, members
 from ..machine import Machine
-from ..objects import Call, Config, Dict, List, exact_keys, native, raw_items
+from ..objects import Call, CfgNode, Config, Dict, List, exact_keys, native, raw_items
 from ..operators import compute
 from ..values import ABSENT, UNKNOWN, Value, Values, known, only, otherwise, part_of
+from . import load
 
 _OF_STRINGS = [
     "count",
@@ -47,7 +48,7 @@ def method(machine: Machine, owner: Value, name: str) -> Values | None:
         return native(partial(_of_config, machine, data, name))
     if name.startswith(("__set", "__del", "__i", "_set", "_get_")):
         machine.forget((owner,))
-    return None
+    return load("yacs").attribute(machine, data, name) if isinstance(data, CfgNode) and name[:1] != "_" else None
 
 
 def _of_string(machine: Machine, owner: Value, name: str, call: Call) -> Values:

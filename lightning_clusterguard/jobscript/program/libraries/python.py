@@ -330,7 +330,7 @@ def _copied(machine: Machine, values: Values, depth: int | None, as_dict: bool =
             return machine.list(None if items is None else list(map(inner, items)), data.items[0])
         table = machine.heap.new({key: inner(found) for key, found in data.table.entries.items()}, data.table.open)
         if isinstance(data, Dict) or (as_dict and data.of and data.of.is_dataclass):
-            return known(Dict(table))
+            return known(type(data)(table) if isinstance(data, Dict) else Dict(table))
         return UNKNOWN if data.of and defines(data.of, "__copy__", "__deepcopy__") else known(Object(table, data.of))
 
     return union(map(copy, values))
