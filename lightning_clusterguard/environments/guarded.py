@@ -4,6 +4,7 @@ import copy
 import copyreg
 import os
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, ClassVar, SupportsIndex
 
 from lightning_utilities.core.rank_zero import rank_zero_only
@@ -20,6 +21,8 @@ from ..lightning_api import attach, is_spawning
 from ..report import Reporter
 from ..settings import Settings
 from .stock import has_own_ranks, lightning, opted_out, pass_as_either, plain_class, replacing, variables
+
+_same_number = lru_cache(1)(whole_number)
 
 
 class GuardedEnvironment(lightning.ClusterEnvironment):
@@ -163,21 +166,26 @@ class GuardedEnvironment(lightning.ClusterEnvironment):
             self._free_port = lightning.lightning.find_free_network_port()
         return port or self._free_port or 0
 
+    # Lightning asks for these several times in each step, where every further call shows in a short step's time.
+
     def world_size(self) -> int:
-        return self.launch.world_size if self._has_ranks else self._world_size
+        launch = self._launch or self.launch
+        return launch.world_size if launch.starts is Starts.RANKS else self._world_size
 
     def set_world_size(self, size: int) -> None:
         self._world_size = size
 
     def global_rank(self) -> int:
-        return self.launch.rank if self._has_ranks else self._global_rank
+        launch = self._launch or self.launch
+        return launch.rank if launch.starts is Starts.RANKS else self._global_rank
 
     def set_global_rank(self, rank: int) -> None:
         self._global_rank = rank
         rank_zero_only.rank = self.global_rank()  # type: ignore[attr-defined]
 
     def local_rank(self) -> int:
-        return self.launch.local_rank if self._has_ranks else whole_number(os.environ.get("LOCAL_RANK")) or 0
+        launch = self._launch or self.launch
+        return launch.local_rank if launch.starts is Starts.RANKS else _same_number(os.environ.get("LOCAL_RANK")) or 0
 
     def node_rank(self) -> int:
         return self.launch.node_rank
