@@ -4,20 +4,27 @@ FOLDER holds each repository of repositories.txt at its commit, in the folder `o
 The reader was developed against the parts `development` and `fresh`. selection.txt says how `held-out` was chosen.
 
 A launch is a line of a file with `#SBATCH` lines that starts a program of the repository which names Lightning's
-Trainer, Fabric or LightningCLI. It is compared if `check`, given no options, has no `not checked` for it.
+Trainer, Fabric or LightningCLI. It is compared if `check`, given no options, has no `not checked` for it. Where it has,
+and the script reads arguments of its own, the script is checked again with those of arguments.toml after `--`.
 """
 
 import argparse
 import json
 import re
+import statistics
 import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
 
+import tomllib
+
 LIGHTNING = re.compile(r"^\s*(import|from)\s+(pytorch_)?lightning\b|_target_\W+(pytorch_)?lightning\.", re.M)
 TRAINER = re.compile(r"^[^#\n]*(\b(Trainer|Fabric|LightningCLI)\b|instantiate\(.*trainer)", re.M)
 ABSENT_CONFIGURATION = re.compile(r"not composed: `[^`]*` was not found|\.(ya?ml|json)` was not read: it was not found")
+TAKES_ARGUMENTS = re.compile(r"^[^#\n]*\$\{?[@*1-9]", re.M)
+ARGUMENTS = tomllib.loads(Path(__file__).with_name("arguments.toml").read_text())
+MISSED, WITH_ARGUMENTS = ("not compared", "absent configuration"), "compared with arguments"
 PARTS = ("development", "fresh", "held-out")
 NOT_SCRIPTS = (".md", ".rst", ".txt", ".py", ".ipynb", ".yaml", ".yml", ".html", ".out", ".log")
 
@@ -64,42 +71,59 @@ def kind_of(launch, root, modules):
     return "absent configuration" if ABSENT_CONFIGURATION.search(launch["not_checked"]) else "not compared"
 
 
-def measure(name, root, listing):
-    counts, modules = Counter(), list(root.rglob("*.py"))
-    command = [sys.executable, "-P", "-m", "lightning_clusterguard", "check", "--format=json", *job_scripts(root)]
+def check(root, *words):
+    command = [sys.executable, "-P", "-m", "lightning_clusterguard", "check", "--format=json", *words]
     done = subprocess.run(command, cwd=root, capture_output=True, text=True)
     if not done.stdout:
-        sys.exit(f"{name}: {done.stderr}")
-    for script in json.loads(done.stdout)["scripts"]:
+        sys.exit(f"{root}: {done.stderr}")
+    return json.loads(done.stdout)["scripts"]
+
+
+def lines_of(script, root, modules):
+    """A line in a loop counts once, and is compared only if every turn is."""
+    lines = {}
+    for launch in script["launches"]:
+        place, kind = f"{launch['path']}:{launch['line']}", kind_of(launch, root, modules)
+        if lines.get(place, ("compared",))[0] == "compared":
+            lines[place] = kind, launch["not_checked"] or launch["summary"]
+    return lines
+
+
+def measure(name, root, listing):
+    counts, modules = Counter(), list(root.rglob("*.py"))
+    for script in check(root, *job_scripts(root)):
         counts["scripts"] += 1
         counts["scripts without a launch"] += not script["launches"]
-        lines = {}
-        for launch in script["launches"]:  # A line in a loop counts once, and is compared only if every turn is.
-            place, kind = f"{launch['path']}:{launch['line']}", kind_of(launch, root, modules)
-            if lines.get(place, ("compared",))[0] == "compared":
-                lines[place] = kind, launch["not_checked"] or launch["summary"]
+        lines, findings = lines_of(script, root, modules), script["findings"]
+        missed = [place for place, (kind, _) in lines.items() if kind in MISSED]
+        if missed and TAKES_ARGUMENTS.search(text_of(root / script["path"])):
+            (again,) = check(root, script["path"], "--", *ARGUMENTS.get(name, ()))
+            findings += [finding for finding in again["findings"] if finding not in findings]
+            for place, (kind, reason) in lines_of(again, root, modules).items():
+                if place in missed and kind == "compared":
+                    lines[place] = WITH_ARGUMENTS, reason
         counts.update(kind for kind, _ in lines.values())
-        counts.update(finding["severity"] + "s" for finding in script["findings"])
+        counts.update(finding["severity"] + "s" for finding in findings)
         if listing:
             for place, (kind, reason) in (lines or {script["path"]: ("no launch", "")}).items():
                 print(f"{kind}: {root.name}/{place}: {reason}")
-            for f in script["findings"]:
+            for f in findings:
                 print(f"{f['severity']}: {root.name}/{f['path']}:{f['line']}: {f['code']} {f['headline']}")
     return counts
 
 
-def share(results, *missed):
-    pairs = [(counts["compared"], counts["compared"] + sum(counts[kind] for kind in missed)) for counts in results]
-    compared, launches = map(sum, zip(*pairs, strict=True))
-    each = [some / every for some, every in pairs if every]
-    mean = sum(each) / len(each)
-    return f"{compared} of {launches} ({compared / launches:.0%}); mean over {len(each)} repositories {mean:.0%}"
+def share(results, *compared):
+    every = ("compared", WITH_ARGUMENTS, *MISSED)
+    pairs = [[sum(counts[kind] for kind in kinds) for kinds in (compared, every)] for counts in results]
+    some, launches = map(sum, zip(*pairs, strict=True))
+    mean = statistics.mean(each := [own / whole for own, whole in pairs if whole])
+    return f"{some} of {launches} ({some / launches:.1%}); mean over {len(each)} repositories {mean:.0%}"
 
 
 def summarise(title, results):
     print(f"{title}, {len(results)} repositories: {dict(sum(results, Counter()))}")
-    print("  compared, of all launches:", share(results, "not compared", "absent configuration"))
-    print("  compared, of those whose configuration files are in the repository:", share(results, "not compared"))
+    print("  compared from the files alone:", share(results, "compared"))
+    print("  compared once scripts that take arguments are given them:", share(results, "compared", WITH_ARGUMENTS))
 
 
 if __name__ == "__main__":
