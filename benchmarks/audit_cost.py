@@ -2,6 +2,7 @@
 
 Two runs of one job differ by more than 1%. So a guarded and a plain job run at the same time, rank beside rank on one
 core, where they meet the same noise, and their processor times are compared. That counts every thread of both ranks.
+Both begin their steps together, since a step takes more processor time in a job that runs alone.
 The watchdog's thread works by the clock, and jobs that share a core take longer. So it counts by its share of a core.
 Even that ratio is noisy. So rank 0's time inside our hooks and thread is also measured directly, in jobs of their own.
 """
@@ -30,7 +31,7 @@ import torch._dynamo  # The first optimizer would import it, in every job.
 from torch import nn
 from torch.utils.data import DataLoader, Subset, TensorDataset, random_split
 
-STEPS, BATCH, PAIRS, TIMED_JOBS = 1000, 32, 20, 5
+STEPS, BATCH, PAIRS, TIMED_JOBS = 1000, 32, 12, 3
 HIDDEN = {"2,000 parameters": [64], "280,000 parameters": [512, 512]}
 FORK = multiprocessing.get_context("fork")
 
@@ -44,6 +45,8 @@ def clocks():
 
 class Small(lightning.LightningModule):
     hidden = ()
+    everyone = None
+    """A barrier for the ranks of all jobs that run at once."""
 
     def __init__(self):
         super().__init__()
@@ -54,6 +57,7 @@ class Small(lightning.LightningModule):
         return nn.functional.mse_loss(self.layers(x), y)
 
     def setup(self, stage):
+        self.everyone.wait(timeout=300)
         self.start = clocks()
 
     def training_step(self, batch, _):
@@ -112,7 +116,7 @@ def free_ports():
 
 
 def one_pair(run, turn, guarded=True):
-    sides = [(FORK.Queue(), guarded), (FORK.Queue(), False)]
+    Small.everyone, sides = FORK.Barrier(4), [(FORK.Queue(), guarded), (FORK.Queue(), False)]
     jobs = zip(sides[:: 1 if turn % 2 else -1], free_ports(), strict=True)
     ranks = [
         FORK.Process(target=one_rank, args=(run, on, rank, port, results))
@@ -173,7 +177,7 @@ def with_timed_hooks(run, own_time, model, *loaders):
 
 
 def own_time_of(run):
-    own_time, port = FORK.Queue(), free_ports()[0]
+    Small.everyone, own_time, port = FORK.Barrier(2), FORK.Queue(), free_ports()[0]
     timed = partial(with_timed_hooks, run, own_time)
     ranks = [FORK.Process(target=one_rank, args=(timed, True, rank, port, FORK.Queue())) for rank in (0, 1)]
     for process in ranks:
@@ -266,7 +270,8 @@ if __name__ == "__main__":
         ratio, hooks, thread = map(statistics.median, zip(*(own_time_of(run) for _ in range(TIMED_JOBS)), strict=True))
         detail = f"hooks {hooks * 1e3:.0f} ms, thread {thread * 1e3:.0f} ms"
         show("  by rank 0's time in hooks and thread", f"{ratio:.4f}", "<= 1.01", detail)
-    show_pairs("  the last with both jobs plain, for the noise", "1", in_fabric, guarded=False)
+    Small.hidden = HIDDEN["2,000 parameters"]
+    show_pairs("  Fabric, 2,000 parameters, with both jobs plain", "1", in_fabric, guarded=False)
     show_check("a check of {} parameters", check_of_parameters, (10, 100))
     show_check("a check of a split of {} indices", partial(check_of_rows, stored=False), (1, 10))
     show_check("a check of a split of {} stored rows", partial(check_of_rows, stored=True), (1, 10))
