@@ -18,8 +18,10 @@ $(VENV)/.installed: pyproject.toml
 demo: $(VENV)/.installed
 	PATH="$(BIN):$$PATH" examples/demo.sh
 
+# Under PYTHONDONTWRITEBYTECODE, each of the many launched ranks would compile the package anew.
 test: $(VENV)/.installed
 	tests/support/install-packages
+	$(BIN)/python -m compileall -q lightning_clusterguard
 	$(BIN)/pytest -m 'not (xla or new_slurm or gpu)' --numprocesses 2 --dist worksteal --disable-warnings
 
 test-fast: $(VENV)/.installed
