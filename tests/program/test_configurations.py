@@ -68,6 +68,13 @@ c = defaults.clone()
 c.freeze()
 Trainer(devices=c.RUN.GPUS, num_nodes=c["RUN"]["NODES"])
 """
+APPENDED_PAIRS = """
+import argparse
+parser = argparse.ArgumentParser()
+parser.add_argument("-O", action="append", nargs="*")
+for pair in parser.parse_args().O:
+    c.merge_from_list(pair)
+"""
 YACS_FILES = {"a.yaml": "RUN: {GPUS: '(0, 1)'}\n", "b.yaml": "RUN:\n  GPUS: 4\n  NODES: '2'\n", "c.py": "cfg = {}"}
 
 
@@ -84,6 +91,7 @@ YACS_FILES = {"a.yaml": "RUN: {GPUS: '(0, 1)'}\n", "b.yaml": "RUN:\n  GPUS: 4\n 
         ("c.RUN.merge_from_other_cfg(CN({'GPUS': '8'}))", "", True),
         ("d = copy.deepcopy(c)\nd.merge_from_file('b.yaml')\nc.RUN.GPUS = d.RUN.NODES", "", True),
         ("part.GPUS = [0]\nc = defaults.clone()\npart.GPUS.append(1)", "", True),
+        (APPENDED_PAIRS, "-O RUN.GPUS 4 -O RUN.NODES 2", True),
         ("c.copy()['RUN'].GPUS = 6", "", True),
         ("c.RUN.GPUS = 2\nc.merge_from_file('c.py')", "", False),
         ("c.merge_from_other_cfg(CN.load_cfg('RUN: {GPUS: 4}'))", "", False),

@@ -6,7 +6,7 @@ from functools import partial
 from ...text import Text
 from .. import calls
 from ..machine import Machine
-from ..objects import Call, External, Modelled, Object, exact_items, native
+from ..objects import Call, External, Modelled, Object, exact_items, native, raw_items
 from ..values import ABSENT, UNKNOWN, Missing, Table, Value, Values, known, only, otherwise
 from . import models, python
 from .options import NotParsedError, Option, parse
@@ -170,9 +170,7 @@ def _as_options(machine: Machine, table: Table, name: str, call: Call) -> list[O
     )
     if not (nargs is None or isinstance(nargs, (int, str))):
         raise NotParsedError
-    if action in ("append", "extend"):
-        return [Option(flags, lambda _: machine.heap.set(table, name, UNKNOWN), nargs)]
-    if action != "store":  # An action of the program's own may set anything.
+    if action not in ("store", "append", "extend"):  # An action of the program's own may set anything.
         return [Option(flags, lambda _: machine.forget_keys(table), nargs)]
     return [Option(flags, partial(_take, machine, table, name, call), nargs)]
 
@@ -180,11 +178,15 @@ def _as_options(machine: Machine, table: Table, name: str, call: Call) -> list[O
 def _take(machine: Machine, table: Table, name: str, call: Call, words: list[Values]) -> None:
     items = [_converted(machine, call, word) for word in words]
     if call.one(None, "nargs") in (None, "?"):
-        machine.heap.set(
-            table, name, items[0] if items else _converted(machine, call, call.get(None, "const", known(None)))
-        )
+        values = items[0] if items else _converted(machine, call, call.get(None, "const", known(None)))
     else:
-        machine.heap.set(table, name, machine.list(items))
+        values = machine.list(items)
+    if (action := call.one(None, "action", "store")) != "store":
+        earlier = only(table.get(name))
+        kept = () if earlier is None else raw_items(earlier)
+        added = [values] if action == "append" else raw_items(only(values))
+        values = machine.list([*kept, *added]) if _flags(call) and kept is not None and added is not None else UNKNOWN
+    machine.heap.set(table, name, values)
 
 
 def _converted(machine: Machine, call: Call, values: Values) -> Values:
