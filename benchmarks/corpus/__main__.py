@@ -1,7 +1,7 @@
 """python -m benchmarks.corpus FOLDER [--part development|fresh|held-out] [--list]
 
-FOLDER holds each repository of repositories.txt at its commit, in the folder `owner/name`. Nothing in them is run.
-The reader was developed against the parts `development` and `fresh`. selection.txt says how `held-out` was chosen.
+FOLDER holds a git checkout of each repository of repositories.txt at its commit, in the folder `owner/name`. Nothing in
+them is run. The reader was developed against all parts, `held-out` last. selection.txt says how that part was chosen.
 
 A launch is a line of a file with `#SBATCH` lines that starts a program of the repository which names Lightning's
 Trainer, Fabric or LightningCLI. It is compared if `check`, given no options, has no `not checked` for it. Where it has,
