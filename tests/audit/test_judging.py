@@ -206,6 +206,7 @@ def test_checks_come_early_and_never_stop():
         steps.append(next_check(steps[-1]))
     assert steps[:10] == [1, 2, 3, 5, 8, 12, 18, 27, 54, 108]
     assert all(later <= 2 * step for step, later in pairwise(steps))
+    assert sum(step <= 1000 for step in steps) < 20
     assert steps[-1] - steps[-2] == LONGEST_INTERVAL
 
 
