@@ -166,9 +166,8 @@ class GuardedEnvironment(lightning.ClusterEnvironment):
             self._free_port = lightning.lightning.find_free_network_port()
         return port or self._free_port or 0
 
-    # Lightning asks for these several times in each step, where every further call shows in a short step's time.
-
     def world_size(self) -> int:
+        # Lightning asks for this and the local rank several times a step, where each further call shows in the time.
         launch = self._launch or self.launch
         return launch.world_size if launch.starts is Starts.RANKS else self._world_size
 
@@ -176,8 +175,7 @@ class GuardedEnvironment(lightning.ClusterEnvironment):
         self._world_size = size
 
     def global_rank(self) -> int:
-        launch = self._launch or self.launch
-        return launch.rank if launch.starts is Starts.RANKS else self._global_rank
+        return self.launch.rank if self._has_ranks else self._global_rank
 
     def set_global_rank(self, rank: int) -> None:
         self._global_rank = rank

@@ -156,12 +156,8 @@ class StepEvents:
         result = method(optimizer, *args, **kwargs)
         if self._step:
             # Turning the compiler off costs more than counting a step.
-            if not _compilers_callback or torch.compiler.is_dynamo_compiling() or _compilers_callback() is not None:
-                self._stepped_uncompiled(optimizer)
-            elif self.count + 1 < self._due and optimizer is self._last_optimizer():
-                self.count += 1
-            else:
-                self._stepped(optimizer)
+            eager = _compilers_callback and not torch.compiler.is_dynamo_compiling() and _compilers_callback() is None
+            (self._stepped if eager else self._stepped_uncompiled)(optimizer)
         return result
 
     def batch_to_device(self, method: Callable[..., Any], batch: Any, *args: Any, **kwargs: Any) -> Any:

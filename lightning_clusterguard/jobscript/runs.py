@@ -8,7 +8,7 @@ from ..launchers.variables import whole_number
 from .agents import Agents
 from .context import Context
 from .files import Files, shown
-from .judging import Judge, Verdict
+from .judging import Judge
 from .layouts import Layout, gpus_per_node
 from .prediction import launched_layout, visible_gpus
 from .program.reader import Program, read_program
@@ -102,7 +102,11 @@ class RunChecker:
             reason = program.gaps[0] if program.gaps else f"no Trainer or Fabric was found in `{outcome.program}`"
             yield replace(outcome, not_checked=reason + needs(run, layout))
         else:
-            verdict = self._verdict(run, program)
+            judge = Judge(run, program, self.trace.job, self.script.text.chars, self.in_job, self._alone(run))
+            verdict = judge.verdict()
+            if verdict.findings and program.survey.own_way:  # They may be just what it has opted out of.
+                yield replace(outcome, not_checked=f"the program {program.survey.own_way}")
+                return
             yield from (context.problem(finding, verdict.trainer) for finding in verdict.findings)
             if any(finding.severity == "error" for finding in verdict.findings):
                 yield outcome
@@ -154,18 +158,11 @@ class RunChecker:
             if run.state.has_changed(given.keys() & SIZE_NAMES, given):
                 return "the tasks change Slurm's variables"
         survey = program.survey
-        if survey.own_way and (program.trainers or survey.imports_lightning):
-            return "" if self._opting_out_changes_nothing(run, program) else f"the program {survey.own_way}"
+        # Alone on one node, Lightning starts the ranks whether or not it heeds Slurm.
+        is_same = survey.opts_out and program.trainers and not run.lines and job.layout.nodes == 1
+        if survey.own_way and (program.trainers or survey.imports_lightning) and not is_same:
+            return f"the program {survey.own_way}"
         return ""
-
-    def _opting_out_changes_nothing(self, run: Run, program: Program) -> bool:
-        """Alone on one node, Lightning starts the ranks either way. A finding may be what the program has avoided."""
-        is_alone = not run.lines and self.trace.job.layout.nodes == 1
-        may_fit = program.survey.opts_out and is_alone and bool(program.trainers)
-        return may_fit and not self._verdict(run, program).findings
-
-    def _verdict(self, run: Run, program: Program) -> Verdict:
-        return Judge(run, program, self.trace.job, self.script.text.chars, self.in_job, self._alone(run)).verdict()
 
 
 def _may_train(run: Run, program: Program) -> bool:

@@ -236,9 +236,9 @@ class Expander:
         if sign in (":?", "?"):
             return value
         if name in ("@", "*"):
-            start = self.source(operands[0]).integer if (name, sign, len(operands)) == ("@", ":", 1) else None
-            is_plain = start and start > 0 and self.source(operands[0]).chars == str(start)
-            return value[start - 1 :] if start and is_plain and has_sure_length(value[: start - 1]) else LOST_ARGUMENTS
+            tail = re.fullmatch(r"@:([1-9][0-9]{0,8})", name + sign + " ".join(self.source(o).chars for o in operands))
+            skipped = int(tail[1]) - 1 if tail else 0
+            return value[skipped:] if tail and has_sure_length(value[:skipped]) else LOST_ARGUMENTS
         if len(value) != 1 or name.endswith("*]"):
             return (hole(*value),)
         if value[0].chars.startswith(SPOOL) and sign == "%":
