@@ -190,6 +190,10 @@ def _comprehension(machine: Machine, outer: Scope, node: _Comprehension) -> Valu
             members.extend(machine, made, [of(node.elt)])
 
     level(0, ())
+    # `:=` binds outside the comprehension, and in a generator only once that is run.
+    own = {part.id for each in node.generators for part in ast.walk(each.target) if isinstance(part, ast.Name)}
+    for name in scope.table.entries.keys() - own:
+        bind(machine, outer, str(name), UNKNOWN)
     return UNKNOWN if isinstance(node, ast.SetComp) else made
 
 
