@@ -18,7 +18,7 @@ from .launch_lines import (
 )
 from .layouts import Job, predict_job, predict_step, without_task_count
 from .limits import TOO_DEEP, Budget, LimitError
-from .options import Grammar, Options, is_for_python, read_options
+from .options import Grammar, Option, Options, is_for_python, read_options
 from .shell.interpreter import Command, Shell
 from .shell.state import SUBMIT_FOLDER, State
 from .slurm_options import GPU_COUNTS, SRUN, invalid_values, miscounted_gpus
@@ -27,7 +27,7 @@ from .sources import Source, UnreadableError
 from .text import PER_TASK, SPOOL, TASK_INDEX, Text, Word, computed, hole
 from .ways import Way, array_indices
 from .wrappers import unwrap
-from .writes import named_configs, named_outputs, written_by, written_by_program
+from .writes import may_make_folders, named_configs, named_outputs, written_by, written_by_program
 
 _PYTHON = re.compile(r"i?python[\d.]*")
 _PYTHON_OPTIONS = Grammar("B E I O P S W= X= b d i q s u v")
@@ -98,6 +98,8 @@ class Trace:
     """Programs in the background, after which the script does nothing that takes time."""
     programs: list[tuple[Word, str]] = field(default_factory=list)
     """The files that it is sure to start, and that nothing before may have brought."""
+    logs: list[tuple[Option, str]] = field(default_factory=list)
+    """srun's `--output` and `--error` with the folder they start from, where nothing before may have made a folder."""
 
 
 def trace_script(
@@ -146,6 +148,8 @@ class _Tracer:
         self.from_sbatch = batch_variables(job) if in_batch_job else {}
         self._files, self._in_batch_job, self._followed = files, in_batch_job, [script.path]
         self.background, self._files_may_appear = Background(), False
+        # A script that tests for a folder expects that it may be missing.
+        self._folders_may_appear = bool(re.search(r"(\[|test) (! )?-[dew] ", script.text.chars))
         self._tested = {
             os.path.basename(name) for name in re.findall(r"""\s-[efrsx] +["']?([^\s"';]+)""", script.text.chars)
         }
@@ -160,6 +164,7 @@ class _Tracer:
 
     def substituted(self, command: Command) -> None:
         words, state = command.words, command.state
+        self._folders_may_appear |= may_make_folders(words)
         if _PYTHON.fullmatch(os.path.basename(words[0].chars)) and words[1:] and words[1].chars.endswith(".py"):
             self._note_helper(Run(words[0], words[1], "script", words[2:], state, background=False))
         else:
@@ -201,6 +206,7 @@ class _Tracer:
             self.trace.stray_options.append(command.words[0])
         else:
             self._follow(command, command.words[0])
+        self._folders_may_appear |= may_make_folders(command.words)
 
     def _follow(self, command: Command, first: Word) -> None:
         if not command.words:
@@ -257,6 +263,8 @@ class _Tracer:
             layout = predict_job(options).layout
         line = LaunchLine("srun", word, options, layout)
         self.trace.steps += [] if state.undecided or state.launchers else [line]
+        if not (self._folders_may_appear or state.opaque or state.undecided or state.launchers or "chdir" in options):
+            self.trace.logs += [(option, state.folder) for option in map(options.get, ("output", "error")) if option]
         exports = task_variables(job, options, layout)
         if not self._in_batch_job and options.rest:  # It names the job that it starts after its command.
             exports.setdefault("SLURM_JOB_NAME", (computed(os.path.basename(options.rest[0].chars)),))

@@ -13,6 +13,7 @@ _READS_ONLY = re.compile(
     "cat|echo|printf|[ef]?grep|head|tail|less|ls|stat|wc|diff|cmp|du|df|md5sum|sha[0-9]+sum|realpath|readlink|file|"
     "jq|envsubst|chmod|mkdir|touch|rm|sbatch|scontrol|module|conda|pip3?|wandb|tensorboard|wait|sleep"
 )
+_MAKES_NO_FOLDER = re.compile("cat|conda|date|echo|grep|head|hostname|ls|module|nvidia-smi|printf|pwd|scontrol|which")
 _COPIES = ("cp", "mv", "ln", "rsync", "scp", "install", "sbcast")
 _COPY_OPTIONS = Grammar("target-directory|t= exclude= include= exclude-from= e=")
 _IN_PLACE = re.compile(r"-[A-Za-z]*i|--in-?place|inplace$")
@@ -50,6 +51,10 @@ def written_by(words: Sequence[Word], stdin: Text | None, state: State, files: F
             yield state.folder if "-C" not in (word.chars for word in rest) else state.path_of(operands[0])
     elif not _READS_ONLY.fullmatch(name):
         yield from named_configs([*(word.text for word in rest), *([stdin] if stdin else [])], state)
+
+
+def may_make_folders(words: Sequence[Word]) -> bool:
+    return not _MAKES_NO_FOLDER.fullmatch(words[0].chars)
 
 
 def _edits(words: Sequence[Word]) -> bool:

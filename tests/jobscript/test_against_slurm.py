@@ -222,6 +222,7 @@ STARTS = {
     " -o /dev/null\nsrun bash -c 'sleep 60; ./task.py' &": "CG609",
     " -o folder\nsrun ./task.py": "CG608",
     " -o folder/%j\nsrun ./task.py": "",
+    "\nmkdir made; srun -o made/%t ./task.py": "",
     " -D elsewhere -o /dev/null\nsrun ./task.py": "CG619",
     " -D ~ -o /dev/null\nsrun ./task.py": "CG618",
     " --gpu-bind=single:1\nsrun ./task.py": "CG304",

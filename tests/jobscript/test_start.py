@@ -28,6 +28,22 @@ def test_the_log_and_the_working_folder(check_job, options, expected):
 
 
 @pytest.mark.parametrize(
+    ("script", "warns"),
+    [
+        *[(f"srun {option}", True) for option in ("-o logs/%t", "--error=logs/x", "--output=~/x")],
+        ("module load cuda; echo $(date); LOGS=logs; srun -o $LOGS/x", True),
+        *[(f"srun {option}", False) for option in ("-o sub/%t", "-o %j.out", "-o ~/x", "-o $LOGS/x", "-o none")],
+        *[(f"{before}; srun -o logs/x", False) for before in ("mkdir logs", "prepare", "python -c pass", ". site.sh")],
+        *[(f"{before}; srun -o logs/x", False) for before in ("X=$(mkdir logs)", "srun mkdir logs", "cd $WORK")],
+        ("[ -d logs ] && srun -o logs/x", False),
+    ],
+)
+def test_the_log_of_a_step(check_job, script, warns):
+    report = check_job(f"{FOUR}\n{script} python train.py", TRAIN, {"sub/train.py": TRAIN})
+    assert codes(report) == ["CG608"] * warns
+
+
+@pytest.mark.parametrize(
     ("script", "files", "elsewhere"),
     [
         (" -o /no/such/disk/x", {}, OK),
@@ -236,6 +252,7 @@ def test_a_sourced_file_that_cannot_be_read_may_set_anything(check_job, name, kn
         ("\nN=8; source .profile; srun python train.py $N", "4"),
         ("\nN=(1 2); for N in 3; do :; done; srun python train.py ${#N[@]}", "2"),
         ("\nN=8; trap N=4 DEBUG; srun python train.py $N", "..."),
+        ("\nshopt -s expand_aliases; alias four=N=4\nN=8; four; srun python train.py $N", "..."),
     ],
 )
 def test_variables_from_outside_the_script(check_job, script, expected):

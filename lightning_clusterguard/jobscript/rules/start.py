@@ -31,6 +31,7 @@ def log_out_of_reach(trace: Trace, files: Files, script: Source) -> Iterator[Pro
     A warning. Slurm opens `--output` and `--error` before the script starts, so a `mkdir` in the script comes too
     late. If the folder is missing, Slurm 22.05 fails the job and leaves no log, while 24.11 creates the folder.
     Neither `~` nor a variable is expanded in a directive, so newer releases create a folder of that very name.
+    On an `srun` line, a missing folder is reported if no earlier command may have made it.
 
     Away from the cluster, nothing is said of a folder that probably exists there: one on a file system that this
     machine lacks, or any for a script in a git checkout, since git keeps no empty or ignored folders. It is still
@@ -74,6 +75,19 @@ def log_out_of_reach(trace: Trace, files: Files, script: Source) -> Iterator[Pro
         seen.add(folder)
         notes = ["without the folder, an older Slurm fails the job before its first line, and leaves no log"]
         yield Problem(Finding("CG608", headline, notes if folder else [], [fix], "warning"), option.start)
+    if not seen and (not files.repository or _on_the_cluster(files)):
+        yield from _missing_step_log(trace, files)
+
+
+def _missing_step_log(trace: Trace, files: Files) -> Iterator[Problem]:
+    for option, start in trace.logs:
+        folder = os.path.dirname(option.value.chars)
+        if folder and "%" not in folder and _is_missing(os.path.join(start, folder), files):
+            headline = f"the folder of srun's `{option}` does not exist"
+            note = "without the folder, an older Slurm starts none of the tasks"
+            fix = "write `$HOME` for `~`" if folder[0] == "~" else f"run `mkdir -p {shown(folder)}` before srun"
+            yield Problem(Finding("CG608", headline, [note], [fix], "warning"), option.start)
+            return
 
 
 def _is_missing(folder: str, files: Files) -> bool:

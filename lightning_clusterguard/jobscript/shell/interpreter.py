@@ -408,7 +408,9 @@ class Shell(NamedTuple):
 
     def _execute(self, words: Sequence[Word], stdin: Text | None, state: State) -> None:
         functions = state.functions
-        if words[0].chars in state.aliases:
+        if words[0].chars in state.aliases:  # Its text is not followed, and may assign or change the folder.
+            state.forget_everything()
+            state.folder = UNKNOWN
             words = [Word(hole(), words[0].written), *words[1:]]
         while len(words) > 1 and words[0].chars in ("command", "builtin", "time") and words[1].chars[:1] != "-":
             functions, words = functions if words[0].chars == "time" else {}, words[1:]
