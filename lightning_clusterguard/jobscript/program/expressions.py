@@ -84,6 +84,9 @@ def _evaluate(machine: Machine, scope: Scope, node: ast.expr) -> Values:
         case ast.NamedExpr(target=target, value=value):
             values = of(value)
             assign(machine, scope, target, values)
+            while scope.around:  # It binds outside a comprehension, but in a generator only once that is run.
+                scope = scope.around
+                assign(machine, scope, target, UNKNOWN)
             return values
         case ast.Lambda():
             return calls.define(machine, scope, node)
@@ -170,6 +173,7 @@ def _arguments(machine: Machine, scope: Scope, node: ast.Call) -> Call:
 
 def _comprehension(machine: Machine, outer: Scope, node: _Comprehension) -> Values:
     scope = Scope(machine.heap.new(), outer.module, outer)
+    scope.around = outer
     of = partial(evaluate, machine, scope)
     made = machine.dict(Table()) if isinstance(node, ast.DictComp) else machine.list([])
 
@@ -190,10 +194,6 @@ def _comprehension(machine: Machine, outer: Scope, node: _Comprehension) -> Valu
             members.extend(machine, made, [of(node.elt)])
 
     level(0, ())
-    # `:=` binds outside the comprehension, and in a generator only once that is run.
-    own = {part.id for each in node.generators for part in ast.walk(each.target) if isinstance(part, ast.Name)}
-    for name in scope.table.entries.keys() - own:
-        bind(machine, outer, str(name), UNKNOWN)
     return UNKNOWN if isinstance(node, ast.SetComp) else made
 
 

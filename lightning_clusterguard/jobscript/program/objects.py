@@ -61,6 +61,8 @@ class Scope(Holder):
         """Where each `global` and `nonlocal` name lives."""
         self.exit: Junction | None = None
         self.yields = False
+        self.around: Scope | None = None
+        """For a comprehension, the scope in which it is written."""
         self.loops: list[tuple[Junction, Junction]] = []
         """Where `break` and `continue` lead."""
         self.defines: Class | None = None
