@@ -237,6 +237,7 @@ def test_generated_programs_never_give_a_value_that_was_not_claimed(claimed, mon
     [
         "def f(n): return f(n + 1) + f(n + 2) + f(n + 3) + f(n + 4) + f(n + 5) + f(n + 6) + f(n + 7)\nf(0)",
         "for a in range(200):\n for b in range(200):\n  for c in range(200): pass",
+        pytest.param(f"for a in range(200):\n match a:\n  case [{'1,' * 500}]: pass", id="a long pattern"),
     ],
 )
 @pytest.mark.slow

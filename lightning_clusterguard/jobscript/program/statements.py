@@ -94,6 +94,7 @@ def _run(machine: Machine, scope: Scope, node: ast.stmt) -> None:
 
 def _unknown_names(machine: Machine, scope: Scope, node: ast.AST) -> None:
     for inner in ast.walk(node):
+        machine.spend()
         is_stored = isinstance(inner, ast.Name) and isinstance(inner.ctx, ast.Store)
         if name := getattr(inner, "id" if is_stored else "name", None):
             bind(machine, scope, str(name), UNKNOWN)
