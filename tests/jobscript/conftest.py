@@ -27,7 +27,7 @@ WAITS = {
     "( %s & ) | cat": True,
     "%s | cat & wait": True,
     "%s & disown -h; wait": True,
-    "%s & true & disown; wait": True,
+    "%s & sleep 9 & disown; wait": True,  # Were the second job over by then, bash would disown the first.
     "%s & date & disown $!; wait": True,
 }
 
