@@ -494,6 +494,7 @@ class Shell(NamedTuple):
             diverted = any(re.match(r"[1&]?>|<<.*[|>&]", text_of(r, self.script).chars) for r in redirects)
             if part.type != "command":
                 return count_of_gpus(text_of(part, self.script), inner) if not pending and not printed else hole()
+            self.budget.spend(3)  # As for a command outside, or the limit would come late.
             words, stdin = self._words(part, inner, redirects)
             texts = [word.text for word in words]
             self._note_files(redirects, inner)
