@@ -1,4 +1,4 @@
-"""The time and the memory that `clusterguard check` takes on scripts that are made to be hard."""
+"""The time and the memory that `clusterguard check` takes on inputs that are made to be hard."""
 
 import os
 import subprocess
@@ -44,11 +44,52 @@ SCRIPTS = {
     "patterns": f"A={'a' * 999}\n{EIGHT * 3}B=${{A##*a*a*a*a*b}}{'; done' * 3}",
 }
 
+
+def numbered(line, count):
+    return "".join(line.replace("#", str(number)) for number in range(count))
+
+
+LARGE = "a = {" + numbered("'k#': [], ", 300) + "}\n"
+OPTIONS = "import argparse\np = argparse.ArgumentParser()\n" + numbered("p.add_argument('--a#', default=1)\n", 300)
+PROGRAMS = {
+    "many statements": "a = 1\n" * 160_000,
+    "a long function": "def f():\n" + " a\n" * 74_000,
+    "many names and branches": numbered("v# = 1\nif x: v# = 2\n", 8000),
+    "many functions in Python": numbered("def f#(): return 1\nif x: f#()\n", 6000),
+    "many imports": numbered("import m#\n", 30_000),
+    "many Trainers": "L.Trainer(devices=2, num_nodes=2).fit(model)\n" * 8000,
+    "options parsed often": OPTIONS + "p.parse_args()\n" * 6000,
+    "a dict copied often": LARGE + "dict(a)\n" * 6000,
+    "a dict read often": LARGE + "list(a.items())\n" * 6000,
+    "a dict changed in branches": LARGE + "if x: a['k0'] = 1\n" * 6000,
+    "a dict lost often": LARGE + "update_it(a)\n" * 6000,
+    "numbers as keys": "a = {" + numbered("#: [], ", 5000) + "}\n" + "if x: a[0] = 1\n" * 5000,
+    "a list spread often": "a = [" + "[], " * 1000 + "]\n" + "f(*a)\n" * 8000,
+    "a large dataclass": "from dataclasses import dataclass\n@dataclass\nclass C:\n"
+    + numbered(" a#: int = 1\n", 5000)
+    + "C()\n" * 5000,
+    "nested loops in Python": "a = [0 " + "for x in range(8) " * 20 + "]",
+}
+CONFIGURATIONS = {
+    "many keys": numbered("k#: 1\n", 90_000),
+    "a long list": "a: [" + "1," * 490_000 + "]",
+    "open lists": "a: " + "[" * 400_000,
+    "doubling aliases": "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(50)),
+}
+TRAIN = "import lightning as L\n{}\nL.Trainer(devices=2, num_nodes=2).fit(model)\n"
+HYDRA = "import hydra\n@hydra.main(config_path='.', config_name='c')\ndef main(c): pass\nmain()"
+INPUTS = {
+    **{name: (script, "", "") for name, script in SCRIPTS.items()},
+    **{name: ("", program, "") for name, program in PROGRAMS.items()},
+    **{name: ("", HYDRA, configuration) for name, configuration in CONFIGURATIONS.items()},
+}
+
 if __name__ == "__main__":
     seconds, megabytes = {}, {}
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "train.py").write_text("import lightning as L\nL.Trainer(devices=2, num_nodes=2).fit(model)\n")
-        for name, script in SCRIPTS.items():
+        for name, (script, program, configuration) in INPUTS.items():
+            Path(folder, "train.py").write_text(TRAIN.format(program))
+            Path(folder, "c.yaml").write_text(configuration)
             Path(folder, "job.sh").write_text(HEAD + script + LAUNCH)
             command = ["prlimit", "--cpu=8", sys.executable, "-m", "lightning_clusterguard", "check", "job.sh"]
             child = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
@@ -60,4 +101,4 @@ if __name__ == "__main__":
                 sys.exit(f"{name}:\n{errors[-2000:]}")
     for what, values, target in (("seconds", seconds, 2), ("MB", megabytes, 200)):
         worst = max(values, key=values.get)
-        show(f"check of {len(SCRIPTS)} hard scripts, most {what}", f"{values[worst]:.3g}", f"<= {target}", worst)
+        show(f"check of {len(INPUTS)} hard inputs, most {what}", f"{values[worst]:.3g}", f"<= {target}", worst)

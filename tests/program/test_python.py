@@ -4,9 +4,11 @@ import itertools
 import random
 import sys
 import types
+from unittest.mock import Mock
 
 import pytest
 
+from lightning_clusterguard.jobscript.program import budget, invocation, yaml_values
 from tests.jobscript.conftest import verdict
 from tests.program.conftest import HEAD, JOB
 
@@ -244,6 +246,60 @@ def test_generated_programs_never_give_a_value_that_was_not_claimed(claimed, mon
 def test_a_program_that_takes_too_long_is_not_checked(check_job, before):
     report = check_job(JOB + "srun python train.py", f"{HEAD}{before}\nTrainer().fit(model)")
     assert "more than the limit of 60,000 steps" in verdict(report)
+
+
+def numbered(line, count):
+    return "".join(line.replace("#", str(number)) for number in range(count))
+
+
+LARGE = "a = {" + numbered("'k#': [], ", 300) + "}\n"
+PARSER = "import argparse\np = argparse.ArgumentParser()\n" + numbered("p.add_argument('--a#', default=1)\n", 300)
+OVER_LARGE_OBJECTS = {
+    "names": numbered("a# = 1\n", 1000),
+    "branches": LARGE + "if flip(): a['k0'] = 1\n" * 200,
+    "copies": LARGE + "dict(a)\n" * 100,
+    "items": LARGE + "a.items()\n" * 100,
+    "numbers as keys": "a = {" + numbered("#: [], ", 1000) + "}",
+    "arguments": "a = [" + "0, " * 500 + "]\n" + "print(*a)\n" * 200,
+    "options": PARSER + "p.parse_args([])\n" * 5,
+    "objects": "class C:\n" + " pass\n" * 300 + "C()\n" * 100,
+    "imports": "import absent\n" * 1000,
+}
+
+
+@pytest.mark.parametrize("kind", OVER_LARGE_OBJECTS)
+def test_few_steps_over_large_objects_meet_a_limit_too(check_job, monkeypatch, kind):
+    monkeypatch.setattr(budget, "MAX_ENTRIES", 20_000)
+    report = check_job(JOB + "srun python train.py", f"{HEAD}{OVER_LARGE_OBJECTS[kind]}\nTrainer().fit(model)")
+    assert "more than the limit of 20,000 names and keys" in verdict(report)
+
+
+def test_a_program_with_hundreds_of_options_is_compared(check_job):
+    program = f"{HEAD}{PARSER}{LARGE}args = p.parse_args()\na.update(vars(args))\nTrainer(devices=4).fit(model)"
+    assert verdict(check_job(JOB + "srun python train.py", program)) == "CG102"
+
+
+def test_a_python_file_is_limited_by_its_words_and_not_by_their_length(check_job):
+    def with_data(data):
+        return verdict(check_job(JOB + "srun python train.py", f"{HEAD}a = {data}\nTrainer(devices=4).fit(model)"))
+
+    assert "more than the limit of 150,000 words and signs" in with_data([1] * 75_000)
+    assert with_data(["x" * 500] * 1000) == "CG102"
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [("[1, 2]", "CG102"), (str([1] * 100), "limit of 100 keys and values"), ("[" * 5000, "limit of 60 levels")],
+    ids=["small", "long", "deep"],
+)
+def test_a_yaml_file_past_a_limit_is_parsed_once_and_not_trusted(check_job, monkeypatch, value, expected):
+    monkeypatch.setattr(yaml_values, "_MOST_NODES", 100)
+    monkeypatch.setattr(invocation, "read_yaml", reader := Mock(wraps=invocation.read_yaml))
+    loading = "import yaml\nfor _ in range(3): settings = yaml.safe_load(open('c.yaml'))\n"
+    files = {"c.yaml": f"devices: 4\nnum_nodes: 1\nother: {value}\n"}
+    building = "Trainer(devices=settings['devices'], num_nodes=settings['num_nodes']).fit(model)"
+    assert expected in verdict(check_job(JOB + "srun python train.py", HEAD + loading + building, files))
+    assert expected == "CG102" or reader.call_count == 1
 
 
 @pytest.mark.parametrize(

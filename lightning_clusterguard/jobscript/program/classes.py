@@ -45,6 +45,7 @@ class Super(Modelled):
 
 
 def instantiate(machine: Machine, of: Class, call: Call) -> Values:
+    machine.budget.handle(sum(1 + (own.node.end_lineno or 0) - own.node.lineno for own in of.own_classes))
     is_model = any(isinstance(base, External) and re.fullmatch(_MODEL_OR_DATA, base.path) for base in of.order)
     if is_model and not any(re.search(_MAY_MATTER, own.module.text(own.node)) for own in of.own_classes):
         return UNKNOWN

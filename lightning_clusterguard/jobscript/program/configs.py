@@ -75,6 +75,7 @@ def copied(machine: Machine, values: Values, parent: Config | None = None, key: 
         old = data if isinstance(data, Config) and not parent else None
         made = Config(machine.heap.new(open=data.table.open), old.parent if old else parent, old.key if old else key)
         made.from_hydra = bool(old and old.from_hydra)
+        machine.budget.handle(len(data.table.entries))
         made.table.entries = {k: copied(machine, v, made, k, depth + 1) for k, v in data.table.entries.items()}
         return known(made)
 

@@ -154,6 +154,7 @@ def _arguments(machine: Machine, scope: Scope, node: ast.Call) -> Call:
     for argument in node.args:
         values = evaluate(machine, scope, argument.value if isinstance(argument, ast.Starred) else argument)
         items = exact_items(only(values)) if isinstance(argument, ast.Starred) else [values]
+        machine.budget.handle(len(items or ()) / 2)
         call.more |= items is None
         call.positional += [] if call.more else items or ()
     named = {}

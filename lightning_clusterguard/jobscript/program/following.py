@@ -10,10 +10,11 @@ from typing import cast
 
 from ...settings import DEFAULTS
 from . import calls, expressions, libraries, modules, statements
+from .budget import TooLongError
 from .heap import Jump, present
 from .invocation import Invocation
 from .locating import Entry
-from .machine import MAX_STEPS, Machine, TooLongError
+from .machine import Machine
 from .objects import Call, Scope
 from .trainers import Trainer
 from .values import UNKNOWN, Table, Value, Values, known
@@ -44,8 +45,8 @@ def follow(entry: Entry, invocation: Invocation) -> tuple[list[Trainer], str]:
     machine = _Interpreter(invocation, entry.roots)
     try:
         _run(machine, entry)
-    except TooLongError:
-        invocation.gaps.insert(0, f"following the program takes more than the limit of {MAX_STEPS:,} steps")
+    except TooLongError as error:
+        invocation.gaps.insert(0, str(error))
         machine.built = [built for built in machine.built if built.fits and built.trainer.certain]
     distinct: dict[object, Trainer] = {}
     for built in machine.built:

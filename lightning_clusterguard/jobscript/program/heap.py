@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from .budget import Budget
 from .values import ABSENT, UNKNOWN, Missing, Table, Values, known, union
 
 
@@ -15,7 +16,8 @@ class _Content(NamedTuple):
 class Heap:
     """Each change replaces a table's entries, so that an earlier content can be kept and put back."""
 
-    def __init__(self) -> None:
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
         self.trail: list[tuple[Table, _Content | None]] = []
         """Each changed table with what it held before, or with None where it was made."""
         self.finals: list[Callable[[], None]] = []
@@ -23,10 +25,12 @@ class Heap:
 
     def new(self, entries: Mapping[str, Values] | None = None, open: bool = False) -> Table:
         table = Table(dict(entries or {}), open)
+        self.budget.handle(len(table.entries))
         self.trail.append((table, None))
         return table
 
     def replace(self, table: Table, entries: dict[str, Values], open: bool) -> None:
+        self.budget.handle(len(entries) / 16)  # A plain copy is quick, but the trail keeps it.
         self.trail.append((table, _Content(table.entries, table.open)))
         table.entries, table.open = entries, open
 
@@ -78,6 +82,7 @@ class Junction:
 
     def arrive(self, values: Values = UNKNOWN) -> None:
         changes = self._heap.trail[self.mark :]
+        self._heap.budget.handle(len(changes) / 8)
         self._made.update(table for table, before in changes if before is None)
         self.arrivals.append(({table: _Content(table.entries, table.open) for table, _ in changes}, values))
 
@@ -115,6 +120,7 @@ class Junction:
         for table in dict.fromkeys(table for changes, _ in self.arrivals for table in changes):
             made, before = table in self._made, _Content(table.entries, table.open)
             contents = [changes.get(table, before) for changes, _ in self.arrivals if table in changes or not made]
+            self._heap.budget.handle(sum(len(content.entries) for content in contents[1:]) / 2)
             if made:
                 self._heap.trail.append((table, None))
             self._heap.replace(table, _joined(contents), any(content.open for content in contents))

@@ -50,6 +50,7 @@ class Invocation:
             source = self.files.read(path)
             self.configs.append(source)
             if (key := (source.path, as_text)) not in self.tables:
+                self.tables[key] = Table(open=True)  # One that fails is not parsed again either.
                 self.tables[key] = read_yaml(source, as_text)
             return self.tables[key]
         except UnreadableError as error:

@@ -15,6 +15,7 @@ from .choices import matching
 
 _IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+import[ \t(]+(\w*)|import[ \t]+([\w.]+))", re.M)
 _MOST_IMPORTS = 60
+_MOST_IMPORTS_IN_A_FILE = 1000
 # A folder or file of the project with one of these names is far more often data than a replacement.
 _NEVER_OWN = ("lightning", "pytorch_lightning", "torch", "hydra", "os", "sys", "builtins", "yaml", "omegaconf")
 _COMMON_LIBRARIES = [
@@ -136,10 +137,14 @@ def _console_script(command: str, folder: str, files: ProjectFiles) -> tuple[str
     raise UnreadableError("it is no Python file, and no console script of this project")
 
 
+def _imports(source: Source) -> list[tuple[str, str, str]]:
+    return list(dict.fromkeys(_IMPORT.findall(source.text.chars)))[:_MOST_IMPORTS_IN_A_FILE]
+
+
 def with_imports(entry: Entry, files: ProjectFiles) -> list[Source]:
     sources, tried = [entry.source], {"lightning", "pytorch_lightning", "torch"}
     for source in sources:
-        for origin, member, whole in _IMPORT.findall(source.text.chars):
+        for origin, member, whole in _imports(source):
             for name in (whole,) if whole else (origin, origin + "." * bool(origin.strip(".")) + member):
                 if name in tried or name.partition(".")[0] == "lightning" or len(sources) == _MOST_IMPORTS:
                     continue
@@ -156,7 +161,7 @@ def with_imports(entry: Entry, files: ProjectFiles) -> list[Source]:
 
 def unread_packages(entry: Entry, sources: list[Source], files: ProjectFiles) -> list[str]:
     """Installed packages that the program imports, and in which a Trainer may be built."""
-    names = (origin or whole for source in sources for origin, _, whole in _IMPORT.findall(source.text.chars))
+    names = (origin or whole for source in sources for origin, _, whole in _imports(source))
     outside = (name for name in dict.fromkeys(names) if not name.startswith(".") and not is_common_library(name))
     return [name for name in outside if not locate_module(name, "", entry.roots, files)]
 

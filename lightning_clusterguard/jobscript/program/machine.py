@@ -8,13 +8,13 @@ from dataclasses import replace
 from functools import partial
 
 from ..text import ANY_WORDS, Text, computed
+from .budget import Budget
 from .heap import Heap, Jump, Junction
 from .invocation import Invocation
 from .objects import Call, Class, Config, Dict, External, Function, List, Modelled, Scope, raw_items
 from .trainers import Built
 from .values import ABSENT, UNKNOWN, Holder, Missing, Table, Value, Values, known, only, part_of, union
 
-MAX_STEPS = 60_000
 _MOST_ITEMS = 1024
 _MOST_THROWS = 40
 _LAYOUT_WORDS = re.compile("(?i)devices|nodes|gpus|strategy|accelerator|cluster_environment")
@@ -25,16 +25,13 @@ _UNSET = (
 )
 
 
-class TooLongError(Exception):
-    """Following the program takes more than MAX_STEPS."""
-
-
 class Machine(ABC):
     """Statements, calls and libraries lead into each other. The abstract methods are their ways back up."""
 
     def __init__(self, invocation: Invocation, roots: list[str]) -> None:
         self.invocation, self.roots = invocation, roots
-        self.heap = Heap()
+        self.budget = Budget()
+        self.heap = Heap(self.budget)
         self.modules: dict[str, Scope | None] = {}
         self.stack: list[tuple[Function, list[Values]]] = []
         self.handlers: list[Junction] = []
@@ -52,7 +49,6 @@ class Machine(ABC):
         self.reads_overrides = False
         """Whether words such as `devices=2` on the command line have been given their meaning."""
         self.hydra_store: dict[str, tuple[Table, object]] = {}
-        self._steps = 0
         variables = dict.fromkeys(_UNSET, ABSENT)
         for name in invocation.state.variables:
             text = invocation.state.get(name)
@@ -82,9 +78,7 @@ class Machine(ABC):
         """Of a path, a string or a container."""
 
     def spend(self, steps: int = 1) -> None:
-        self._steps += steps
-        if self._steps > MAX_STEPS:
-            raise TooLongError
+        self.budget.spend(steps)
 
     def either(self, paths: Iterable[Callable[[], Values | None]]) -> Values:
         """Follows each path, and goes on with what holds after any of them."""
@@ -119,6 +113,7 @@ class Machine(ABC):
             self.handlers = handlers
 
     def list(self, items: Sequence[Values] | None, written: Value | None = None) -> Values:
+        self.budget.handle(len(items or ()) / 8)
         content = UNKNOWN if items is None or len(items) > _MOST_ITEMS else known(tuple(items))
         if written and content != UNKNOWN:
             content = (replace(written, data=content[0].data),)
@@ -141,6 +136,7 @@ class Machine(ABC):
                     found[data.table] = data
                     waiting += (inner for item in data.table.entries.values() for inner in item)
         self.spend(len(found) // 10)
+        self.budget.handle(sum(len(holder.table.entries) for holder in found.values()) / 4)
         return [*found.values()]
 
     def forget(self, values: Values) -> None:
@@ -153,6 +149,7 @@ class Machine(ABC):
         code = (External, Function, Class, Scope, Modelled)
         kept = {key: values for key, values in table.entries.items() if isinstance(only(values), code)}
         held = {key: lost for key, values in table.entries.items() if (lost := part_of(values))[0].among}
+        self.budget.handle(2 * len(table.entries) + sum(len(lost[0].among) for lost in held.values()) / 8)
         self.heap.replace(table, held | kept | {k: v for k, v in table.entries.items() if k.startswith("__")}, True)
 
     def stray(self, key: str, values: Values, owner: Values = UNKNOWN) -> None:
@@ -194,6 +191,7 @@ class Machine(ABC):
             if id(data) in done and not config:
                 return done[id(data)]
             self.spend()
+            self.budget.handle(len(data if isinstance(data, tuple) else data.entries) / 4)
             if isinstance(data, tuple):
                 made = self.list([thaw(item, parent, key) for item in data[: _MOST_ITEMS + 1]], values[0])
             else:

@@ -149,6 +149,7 @@ def set_item(machine: Machine, owners: Values, keys: Values, values: Values) -> 
             if not isinstance(index, int):
                 machine.forget_keys(data.table)
             others = part_of(data.table.entries.get("<others>", ()), values)
+            machine.budget.handle(len(others[0].among) / 8)
             machine.heap.replace(data.table, data.table.entries | {"<others>": others}, True)
         elif isinstance(data, Object) and data.of and defines(data.of, "__setitem__") and values != ABSENT:
             method(machine, (owner,), "__setitem__", Call([(key,), values]))
@@ -171,6 +172,7 @@ def mapping(machine: Machine, values: Values) -> Table:
         else:
             tables.append(data.table if isinstance(data, Dict) else Table(open=True))
     keys = dict.fromkeys(key for table in tables for key in table.entries)
+    machine.budget.handle(len(keys))
     return Table({key: union(table.get(key) for table in tables) for key in keys}, any(t.open for t in tables))
 
 

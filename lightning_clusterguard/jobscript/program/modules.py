@@ -5,7 +5,7 @@ import os
 import re
 import warnings
 from functools import cached_property, lru_cache
-from itertools import accumulate
+from itertools import accumulate, islice
 
 from ..sources import Source, UnreadableError
 from .heap import Jump
@@ -15,6 +15,7 @@ from .objects import External, Scope
 from .values import ABSENT, UNKNOWN, Values, known, otherwise
 
 _MOST_MODULES = 400
+_MOST_WORDS = 150_000  # Python's parser needs up to 900 bytes for each.
 _LIGHTNING = re.compile(r"(?:pytorch_lightning|lightning_fabric|lightning)\b")
 _LIGHTNING_CLASS = re.compile(r".*\.(Trainer|Fabric|LightningCLI)")
 
@@ -22,6 +23,9 @@ _LIGHTNING_CLASS = re.compile(r".*\.(Trainer|Fabric|LightningCLI)")
 class Module:
     def __init__(self, source: Source) -> None:
         self.source = source
+        words = re.finditer(r"\w+|\S|\n", source.text.chars) if len(source.text.chars) > _MOST_WORDS else ()
+        if any(islice(words, _MOST_WORDS, None)):
+            raise UnreadableError(f"it has more than the limit of {_MOST_WORDS:,} words and signs")
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
@@ -73,6 +77,7 @@ def import_module(machine: Machine, name: str, importer: str = "") -> Values:
     """The project's own module, after the packages above it, or else an external name."""
     if name == "__main__":
         return known(machine.modules[name])
+    machine.budget.handle(5 * len(machine.roots))  # It looks on the disk.
     parent = name.rpartition(".")[0]
     if parent.strip("."):
         import_module(machine, parent, importer)

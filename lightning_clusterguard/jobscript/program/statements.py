@@ -196,6 +196,7 @@ def _class(machine: Machine, scope: Scope, node: ast.ClassDef) -> Values:
     kept = [base for base in bases if not (isinstance(base, External) and base.path in _PLAIN_BASES)]
     made = inner.defines = Class(inner.table, node, scope.module, [b for b in kept if not isinstance(b, tuple)])
     made.is_dataclass, made.rewritten = External("typing.NamedTuple") in bases, bool(node.keywords)
+    machine.budget.handle(len(made.order) / 4)
     run(machine, inner, node.body)
     return known(made)
 

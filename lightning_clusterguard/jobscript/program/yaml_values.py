@@ -1,6 +1,7 @@
 """YAML files and command-line values as `Values`."""
 
 import re
+from functools import cache
 from typing import Any
 
 from ..limits import MAX_NESTING, TOO_DEEP
@@ -8,6 +9,7 @@ from ..sources import Source, UnreadableError
 from ..text import Text
 from .values import UNKNOWN, Table, Value, Values, known, only
 
+_MOST_NODES = 20_000
 _SCALAR_TAGS = ("str", "int", "float", "bool", "null")
 # YAML 1.1, YAML 1.2 and Hydra's overrides differ on these: `010` is 8, 10 or text.
 _DISPUTED = r"[-+]?(0[0-9_]+|0[box][0-9a-fA-F_]+|[0-9][0-9_]*(:[0-5]?[0-9])+)"
@@ -42,7 +44,7 @@ def _parse(text: Text, as_text: bool = False) -> Values:
     import yaml  # It costs as much as the rest of a check, and most scripts name no YAML.
 
     try:
-        loader = yaml.SafeLoader(text.chars)
+        loader = _limited_loader()(text.chars)
         root = loader.get_single_node()
         return _Converter(loader, text, as_text).convert(root, 0) if root else known(None)
     except yaml.MarkedYAMLError as error:
@@ -52,6 +54,24 @@ def _parse(text: Text, as_text: bool = False) -> Values:
         raise UnreadableError("it is not valid YAML in UTF-8") from None
     except RecursionError:
         raise UnreadableError(TOO_DEEP) from None
+
+
+@cache
+def _limited_loader() -> Any:
+    import yaml
+
+    class Loader(yaml.SafeLoader):
+        nodes = 0
+
+        def compose_node(self, parent: Any, index: Any) -> Any:
+            self.nodes += 1
+            if self.nodes > _MOST_NODES:
+                raise UnreadableError(f"it has more than the limit of {_MOST_NODES:,} keys and values")
+            if self.flow_level > MAX_NESTING + 1:  # Each further bracket slows the scanner.
+                raise UnreadableError(TOO_DEEP)
+            return super().compose_node(parent, index)
+
+    return Loader
 
 
 class _Converter:

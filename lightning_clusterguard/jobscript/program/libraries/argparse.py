@@ -92,6 +92,7 @@ class Parser(Modelled):
         defaults: dict[str, Values] = {}
         types: dict[str, Call] = {}
         is_open = self._state.open or not defaults_hold
+        machine.budget.handle(10 * len(self._state.entries))
         for values in self._state.entries.values():
             steps = [value.data for value in values if isinstance(value.data, tuple)]
             if len(steps) != 1 or self._unmodelled:

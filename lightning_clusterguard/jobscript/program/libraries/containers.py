@@ -89,6 +89,7 @@ def _of_mapping(machine: Machine, data: Dict | Config, name: str, call: Call) ->
     if name in ("keys", "values", "items"):
         if (keys := exact_keys(data.table)) is None:
             return UNKNOWN if name == "keys" else part_of(this)
+        machine.budget.handle(2 * len(keys))
         pairs = [(known(key), members.item(machine, this, known(key))) for key in keys]
         return known(tuple(known(pair) if name == "items" else pair[name == "values"] for pair in pairs))
     if name == "copy":

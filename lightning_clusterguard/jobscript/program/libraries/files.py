@@ -111,6 +111,7 @@ def _load_json(machine: Machine, call: Call) -> Values:
     try:
         text = machine.invocation.files.read(file.path).text.chars if isinstance(file, File) else file
         is_settings = isinstance(text, str) and len(text) <= _LARGEST_YAML
+        machine.budget.handle(len(str(text)) / 4 if is_settings else 0)
         return _as_values(machine, json.loads(str(text)), hook) if is_settings else UNKNOWN
     except (UnreadableError, ValueError):
         return UNKNOWN
