@@ -288,6 +288,23 @@ def test_a_python_file_is_limited_by_its_words_and_not_by_their_length(check_job
 
 
 @pytest.mark.parametrize(
+    ("first", "more", "is_read"),
+    [
+        pytest.param("", "", True, id="read"),
+        pytest.param("", f"def table(): return {[1] * 75_000}", False, id="many words"),
+        pytest.param("", "# " + "x" * 1_000_000, False, id="many bytes"),
+        pytest.param("", "syntax of a later Python", False, id="syntax"),
+        pytest.param("sed -i s/4/2/ overrides.py", "", False, id="edited"),
+    ],
+)
+def test_an_imported_module_that_is_not_read_may_change_a_setting(check_job, first, more, is_read):
+    files = {"settings.py": "N = 8", "overrides.py": f"import settings\nsettings.N = 4\n{more}"}
+    script = f"#SBATCH -N1 --ntasks-per-node=4\n{first}\nsrun python train.py"
+    report = check_job(script, f"{HEAD}import overrides, settings\nTrainer(devices=settings.N).fit(model)", files)
+    assert ("= 4 ranks" if is_read else "not checked: the program imports `overrides`") in verdict(report)
+
+
+@pytest.mark.parametrize(
     ("value", "expected"),
     [("[1, 2]", "CG102"), (str([1] * 100), "limit of 100 keys and values"), ("[" * 5000, "limit of 60 levels")],
     ids=["small", "long", "deep"],

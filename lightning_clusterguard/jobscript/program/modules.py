@@ -84,6 +84,8 @@ def import_module(machine: Machine, name: str, importer: str = "") -> Values:
     path = locate_module(name, importer, machine.roots, machine.invocation.files)
     if path:
         scope = _load(machine, path, name)
+        if scope is None:
+            machine.own_way = f"imports `{name}`, which could not be read and may change any setting"
         return known(scope) if scope else UNKNOWN
     if name.startswith("."):  # A folder without `__init__.py`.
         return known(External(f"{importer}:{name}"))
