@@ -88,6 +88,8 @@ Trainer(**config["trainer"])
         WRAPPER,
         RUNNER,
         MERGE,
+        "n = 8\nif os.cpu_count() and n < 3: n = 4\nTrainer(devices=n, num_nodes=2 if os.getpid() or n else 3)",
+        "n = 8\nif not (os.cpu_count() and n < 3 or os.getpid() and not n): n = 4\nTrainer(devices=n)",
         "n = 8\nglobals()['n'] = 4\nTrainer(devices=n)",
         "n = 8\nglobals().update(n=4)\nTrainer(devices=n)",
         "a = {'devices': 8}\nb = a\nb |= {'devices': 4}\nTrainer(**{**a, 'num_nodes': a.pop('x', 2)})",
@@ -166,7 +168,8 @@ def statements(rng, depth, in_loop=False):
         number = rng.choice(
             ["1", "2", "3", "n", "a['n']", "b['n']", "s.n", "n + 1", "a.get('m', 5)", "(4 if flip() else n)"]
         )
-        test = rng.choice(["flip()", "flip()", "n > 1", "flip() and n == 2", "'m' in b", "not (a['n'] < 3 or flip())"])
+        either = ["flip() and n == 2", "not (a['n'] < 3 or flip())", "(flip() or n == 1) and change(b, 7) > 5"]
+        test = rng.choice(["flip()", "flip()", "n > 1", "'m' in b", *either])
         choices = [
             *(f"{target} = {number}" for target in ("n", "n", "a['n']", "b['n']", "b['m']", "s.n")),
             *("b = a", "b = dict(a)", f"a = {{'n': {number}}}", "a.update(b)", "a.pop('m', 0)", f"if {test}: return"),

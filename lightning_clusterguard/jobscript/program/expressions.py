@@ -45,7 +45,7 @@ def _evaluate(machine: Machine, scope: Scope, node: ast.expr) -> Values:
         case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(data))):
             return (Value(-data, scope.module.span(node), in_python=True),)
         case ast.UnaryOp(op=ast.Not(), operand=operand):
-            answer = truth(of(operand))
+            answer = holds(machine, scope, operand)
             return UNKNOWN if answer is None else known(not answer)
         case ast.UnaryOp(op=sign, operand=operand):
             return apply(sign, of(operand))
@@ -58,7 +58,7 @@ def _evaluate(machine: Machine, scope: Scope, node: ast.expr) -> Values:
         case ast.BoolOp(op=sign, values=operands):
             return _boolean(machine, scope, isinstance(sign, ast.Or), operands)
         case ast.IfExp(test=test, body=body, orelse=other):
-            return branch(machine, truth(of(test)), partial(of, body), partial(of, other))
+            return branch(machine, holds(machine, scope, test), partial(of, body), partial(of, other))
         case ast.List(elts=elements):
             return machine.list(_items(machine, scope, elements), Value(None, scope.module.span(node), True))
         case ast.Tuple(elts=elements):
@@ -126,6 +126,22 @@ def _is_code(scope: Scope, name: str) -> bool:
     return hasattr(builtins, name) or isinstance(only(scope.top.table.get(name)), External)
 
 
+def holds(machine: Machine, scope: Scope, node: ast.expr) -> bool | None:
+    """A condition can be known where its value is not: `anything and False` is false."""
+    if not isinstance(node, ast.BoolOp):
+        return truth(evaluate(machine, scope, node))
+    stops_at = isinstance(node.op, ast.Or)
+
+    def answer(index: int) -> Values:
+        found = holds(machine, scope, node.values[index])
+        if index == len(node.values) - 1:
+            return UNKNOWN if found is None else known(found)
+        stop, go_on = partial(known, stops_at), partial(answer, index + 1)
+        return branch(machine, found, *((stop, go_on) if stops_at else (go_on, stop)))
+
+    return truth(answer(0))
+
+
 def _boolean(machine: Machine, scope: Scope, stops_at: bool, operands: Sequence[ast.expr]) -> Values:
     first = evaluate(machine, scope, operands[0])
     if len(operands) == 1 or truth(first) is stops_at:
@@ -180,7 +196,7 @@ def _comprehension(machine: Machine, outer: Scope, node: _Comprehension) -> Valu
 
     def level(index: int, conditions: Sequence[ast.expr]) -> None:
         if conditions:
-            branch(machine, truth(of(conditions[0])), lambda: level(index, conditions[1:]), lambda: None)
+            branch(machine, holds(machine, scope, conditions[0]), lambda: level(index, conditions[1:]), lambda: None)
         elif index < len(node.generators):
             generator = node.generators[index]
 

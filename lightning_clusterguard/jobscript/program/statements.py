@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from . import calls, expressions, members, modules
-from .expressions import assign
+from .expressions import assign, holds
 from .flow import bind, branch, loop
 from .heap import Jump, Junction
 from .locating import is_common_library
@@ -40,7 +40,8 @@ def _run(machine: Machine, scope: Scope, node: ast.stmt) -> None:
             for target in targets:
                 assign(machine, scope, target, ABSENT)
         case ast.If(test=test, body=body, orelse=other):
-            branch(machine, truth(of(test)), partial(run, machine, scope, body), partial(run, machine, scope, other))
+            answer = holds(machine, scope, test)
+            branch(machine, answer, partial(run, machine, scope, body), partial(run, machine, scope, other))
         case ast.FunctionDef() | ast.AsyncFunctionDef():
             function = calls.define(machine, scope, node)
             bind(machine, scope, node.name, _decorated(machine, scope, node.decorator_list, function))
@@ -66,7 +67,7 @@ def _run(machine: Machine, scope: Scope, node: ast.stmt) -> None:
         case ast.While(test=test, body=body, orelse=other):
 
             def repeat(_: Values) -> None:
-                if truth(of(test)) is not False:
+                if holds(machine, scope, test) is not False:
                     run(machine, scope, body)
 
             loop(machine, scope, UNKNOWN, repeat, partial(run, machine, scope, other))
