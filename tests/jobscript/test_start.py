@@ -27,6 +27,11 @@ def test_the_log_and_the_working_folder(check_job, options, expected):
     assert verdict(check_job(f"{FOUR} {options}{LAUNCH}", TRAIN, {"sub/train.py": TRAIN})) == expected
 
 
+def test_a_variable_with_a_default_is_quoted_whole(check_job):
+    (problem,) = check_job(f"{FOUR} --account=x${{PROJECT:-lab}}{LAUNCH}", TRAIN).problems
+    assert problem.finding.headline.startswith("sbatch does not expand `${PROJECT:-lab}` in")
+
+
 @pytest.mark.parametrize(
     ("script", "warns"),
     [

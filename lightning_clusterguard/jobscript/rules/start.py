@@ -20,7 +20,7 @@ _PER_TASK_READ = re.compile(
     r"\$(SLURM_GPUS_PER_TASK\b|\{SLURM_GPUS_PER_TASK\})|\(\([^()$]*\bSLURM_GPUS_PER_TASK\b|"
     r"environ\[.SLURM_GPUS_PER_TASK.\]"
 )
-_UNEXPANDED = re.compile(r"^~(?=\w*(/|$))|(?<=/)~(?=/)|\$\{?\w+\}?|\$\(")
+_UNEXPANDED = re.compile(r"^~(?=\w*(/|$))|(?<=/)~(?=/)|\$\{\w[^{}]{0,200}\}|\$\{?\w+|\$\(")
 _NEEDS_A_REAL_VALUE = (*GPU_COUNTS, "chdir", "input", "partition", "account", "qos", "constraint", "dependency")
 
 
