@@ -115,7 +115,7 @@ def trace_script(
 ) -> Trace:
     tracer = _Tracer(job, files, script, budget, in_batch_job, way)
     state = State(script_name=computed(os.path.abspath(script.path)), defaults=tracer.trace.defaults)
-    state.inherits = submitted or "export-file" in job.options
+    state.budget, state.inherits = budget, submitted or "export-file" in job.options
     if arguments is not None:
         state.arguments = tuple(map(computed, arguments))
     if in_batch_job:

@@ -56,6 +56,8 @@ SIMPLE = [
     *("f <word>", "g", "V=<value> f", "V=<value> W=$V g <word>", "time f", "eval 'V=<number>'", "V=2 eval 'W=$V'"),
     *("source ./read.sh", "source ./read.sh p q", 'source "$(ls unread*)"', "export $(cat f2)", "echo 3 | read V"),
     *('bash -c \'python <id> "$V" "$W"\'', "V=<value> bash -c 'python <id> \"$V\"'", "command export V=3"),
+    *("IFS=, read -ra V <<<<value>", "IFS=: read -r -a V <<<<value>", "read -a V <<<<value>", "read -ra V <<<p <f1"),
+    *("V=(<value>)", "V=()", "declare -a V", "export V; V=(a); bash -c 'python <id> \"$V\"'"),
     *("set -f", "V=5 && true >/dev/null | true", "cat <<END >/dev/null && V=6\nx\nEND\n:"),
 ]
 IN_A_FUNCTION = ["local V=<value>", "local V", "typeset V=<value> W", "return", "return 1", "return 0", "local V=(a b)"]

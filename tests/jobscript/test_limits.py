@@ -14,7 +14,13 @@ from tests.jobscript.test_launches import FILES, WRAPPED
 from tests.jobscript.test_program import CLI
 from tests.jobscript.test_shell import DECIDED
 
+NAMES = [f"v{n}" for n in range(4000)]
+VARIABLES, ARRAY = "".join(f"{name}=1\n" for name in NAMES[:1000]), f"A=({' '.join(NAMES)})\n"
 PAST_A_LIMIT = {
+    "many variables, often lost": (VARIABLES + "source /site/a\n" * 2000, "steps"),
+    "many attributes": ("declare -i " + " ".join(NAMES * 2), "steps"),
+    "a long array, often assigned": (ARRAY + "export " + "A=1 " * 2000, "steps"),
+    "many arguments, often read": (f"set -- {' '.join(NAMES)}\necho " + "${@:+x} " * 1000, "steps"),
     "size": ("# padding\n" * 100_001, "1,000,000 bytes"),
     "subshells": ("( " * 5000 + "true" + " )" * 5000, "60 levels"),
     "substitutions": ("echo " + "$(echo " * 2000 + ")" * 2000, "60 levels"),

@@ -25,6 +25,9 @@ DECIDED = [
     "A=1; bash <<END\npython train.py $A\nEND",
     "C=$(cat <<END\npython train.py a\nEND\n); $C",
     "read -r -d '' C <<'END'\npython train.py b\nEND\n$C",
+    'G=0,1,2; IFS=, read -ra A <<< "$G"; python train.py ${#A[@]} "${A[1]}" $G',
+    'for G in "" , ",a, b,," a,; do IFS="," read -r -a A <<<"$G"; python train.py ${#A[@]} "${A[@]}"; done',
+    'read -a A <<<"  a,b \t c "; IFS=" " read -ra B <<END\np\tq r\ns\nEND\npython train.py "${A[@]}" "${B[@]}"',
     "python train.py a > /dev/stdout b 2>&1",
     "N=2; if [ $N -gt 1 ]; then S=ddp; elif true; then S=x; else S=auto; fi; python train.py $S",
     'N=1; if [[ $N -gt 1 || "$N" == 2 ]]; then S=a; elif [ -z "$N" ]; then S=b; else S=c; fi; python train.py $S',
@@ -72,6 +75,10 @@ def test_arguments_are_those_that_bash_passes(check_job, tmp_path, script):
         "N=1; for ((i = 0; i < 3; i++)); do N=$((N * 2)); done",
         "N=1; let N=N+1",
         "N=1; read N <count",
+        "read -ra N <<<1 <count",
+        "read -ra N 3<<<1",
+        "IFS=', ' read -ra N <<<'1 ,2'",
+        "read -a N <<<'\\1'",
         "N=1; grep -q big config && N=2",
         "N=1; pick() { N=2; if [ -f a ]; then return; fi; N=3; }; pick",
         "source /site/settings.sh; N=${GPUS:-1}",
@@ -80,10 +87,22 @@ def test_arguments_are_those_that_bash_passes(check_job, tmp_path, script):
         "A=12; N=${A/1/}",
         "N=$((1 / 0))",
         "N=1; A[N=4]=1",
+        "A=(1 2); export 'A=3'; N=${#A[@]}",
+        "N=1; f() { local N; source /site/settings.sh; }; f",
     ],
 )
 def test_what_the_text_does_not_decide_is_unknown(check_job, setup):
     (run,) = check_job(f"{setup}\npython train.py devices=$N").trace.runs
+    assert not run.arguments[0].text.known
+
+
+@pytest.mark.parametrize(
+    "setup", ["N=(4)", "N=(); N=4", "declare -a N=4", "read -ra N <<<4", "N[1]=2; command export N=4"]
+)
+def test_an_array_of_one_element_is_not_inherited(check_job, setup):
+    script = f"{setup}; export N; bash -c 'python train.py $N'"
+    assert subprocess.check_output(["bash", "-c", script.replace("python", "echo")]) == b"train.py\n"
+    (run,) = check_job(script).trace.runs
     assert not run.arguments[0].text.known
 
 

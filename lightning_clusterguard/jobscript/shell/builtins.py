@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tree_sitter import Node
 
-from ..text import Text, hole, join
+from ..text import Text, computed, hole, join
 from .conditions import test_words, truth
 from .expansion import Expander
 from .parameters import has_sure_length
@@ -13,12 +13,16 @@ from .state import ANY_ARRAY, FAR_JUMP, FROM_SUBMITTER, LOST_ARGUMENTS, NOT_KNOW
 from .syntax import assigned_names
 
 DECLARATIONS = ("declare", "typeset", "local", "export", "readonly", "unset")
+_LONGEST_LINE = 200
 
 
 def assigned_value(node: Node, expander: Expander) -> tuple[str, Value]:
     target, sign = node.children[:2]
     name, _, index = expander.source(target).chars.partition("[")
     right = node.child_by_field_name("value")
+    if index or (right and right.type == "array"):
+        expander.state.weigh()
+        expander.state.arrays |= {name}
     if right and right.type == "array":
         nodes = [child for child in right.named_children if child.type != "comment"]
         elements = [word.text for word in expander.words(nodes)]
@@ -29,6 +33,7 @@ def assigned_value(node: Node, expander: Expander) -> tuple[str, Value]:
         return name, expander.bounded([*before, *elements] if sign.type == "+=" else elements)
     text = expander.text(right)
     before = expander.state.variables.get(name, NOT_KNOWN)  # Only now: the expansion may have assigned to it.
+    expander.state.budget.spend(len(before) / 100)
     if index:
         if re.search(r"=|\+\+|--", index):  # An index is arithmetic, which can assign.
             expander.state.forget(re.findall(r"[A-Za-z_]\w*", index))
@@ -49,14 +54,16 @@ def declare(node: Node, expander: Expander) -> None:
             exact = len(group) == 1 and (group[0].children[1].type == "=" or node.children[0].type == "export")
             entries.append((expander.source(group[0])[: len(name)], value if exact else NOT_KNOWN))
         else:
-            entries += [_entry(word.text) for word in expander.words(group)]
+            entries += [_entry(word.text, expander.state) for word in expander.words(group)]
     _declare(node.children[0].type, entries, expander.state)
 
 
-def _entry(word: Text) -> tuple[Text, Value | None]:
+def _entry(word: Text, state: State) -> tuple[Text, Value | None]:
     name, value = word.split("=")
     if plain := re.match(r"(\w+)[+[]", name.chars):
         return name[: plain.end(1)], NOT_KNOWN
+    if value is not None and name.chars in state.arrays:
+        return name, ANY_ARRAY
     return name, None if value is None else (NOT_KNOWN if value.chars.startswith("(") else (value,))
 
 
@@ -66,6 +73,7 @@ def _declare(keyword: str, entries: Sequence[tuple[Text, Value | None]], state: 
         on, off = (on - {"n"}, {"x"}) if "n" in on else (on | {"x"}, off)
     for text, value in entries:
         name = text.chars
+        state.weigh()
         if not text.known:
             state.forget_everything()
         elif not name.isidentifier() or on & set("pF") or (keyword == "local" and not state.scopes):
@@ -95,11 +103,13 @@ def _declare_one(name: str, value: Value | None, flags: set[str], local: bool, s
     if value is not None:
         plain = "i" in flags and re.fullmatch("0|[1-9][0-9]{0,17}", join(value).chars)
         state.assign(name, NOT_KNOWN if flags & set("iAnluc") and not plain else value)
+    state.arrays |= {name} if flags & set("aA") else set()
     state.unfollowed |= {name} if flags & set("iAnlucr") else set()
 
 
 def _unset(name: str, element: Value | None, flags: set[str], state: State) -> None:
-    if "f" in flags or (not state.variables.get(name) and "v" not in flags):
+    if name in state.functions and ("f" in flags or (not state.variables.get(name) and "v" not in flags)):
+        state.budget.spend(len(state.functions) / 200)
         state.functions = {other: bodies for other, bodies in state.functions.items() if other != name}
     if "f" in flags:
         return
@@ -152,7 +162,7 @@ def run_builtin(words: Sequence[Text], stdin: Text | None, state: State) -> Stat
         case "alias" if "expand_aliases" in state.shopts:
             state.aliases |= {word.chars.partition("=")[0] for word in operands}
         case _ if name in DECLARATIONS:
-            _declare(name, [_entry(word) for word in rest], state)
+            _declare(name, [_entry(word, state) for word in rest], state)
         case _:
             return None
     return Status.YES
@@ -188,9 +198,28 @@ def _read(builtin: str, words: Sequence[Text], stdin: Text | None, state: State)
         start = len(stdin.chars) - len(stdin.chars.lstrip(" \t\n"))
         state.assign(spelt[-1], (stdin[start : len(stdin.chars.rstrip(" \t\n"))],))
         return
+    if builtin == "read" and stdin and spelt[:-1] in (["-a"], ["-ra"], ["-r", "-a"]) and spelt[-1].isidentifier():
+        if (elements := _elements(stdin.split("\n")[0], state)) is not None:
+            state.assign(spelt[-1], elements)
+            state.arrays |= {spelt[-1]}
+            return
     if builtin in ("read", "printf") and words and not words[-1].known:
         state.forget_everything()
     names = re.findall(r"[A-Za-z_]\w*", " ".join(re.sub("^-[a-z]*?(a|$)", "", word) for word in spelt))
     state.forget([*names, *{"read": ["REPLY"], "getopts": ["OPTARG", "OPTIND"]}.get(builtin, [])])
     if builtin in ("mapfile", "readarray") or any(re.match("-[a-z]*a", word) for word in spelt):
         state.variables |= dict.fromkeys(names, ANY_ARRAY)
+        state.arrays |= {*names}
+
+
+def _elements(line: Text, state: State) -> Value | None:
+    """What `read -a` makes of a short line, which is how scripts count the GPUs in a list."""
+    ifs = (state.get("IFS") or computed(" \t")).chars.replace("\n", "")
+    if not line.known or "\\" in line.chars or len(line.chars) > _LONGEST_LINE:
+        return None
+    if ifs and not ifs.strip(" \t"):
+        return tuple(line[slice(*match.span())] for match in re.finditer(f"[^{ifs}]+", line.chars))
+    if ifs not in (",", ":", ";"):
+        return None
+    # Each separator ends an element, even an empty one.
+    return tuple(line[slice(*match.span(1))] for match in re.finditer(f"(?=.)([^{ifs}]*){ifs}?", line.chars))

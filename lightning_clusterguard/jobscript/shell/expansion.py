@@ -188,11 +188,12 @@ class Expander:
         if node.type == "subscript":
             array, index = node.named_children[0], node.named_children[-1]
             elements, which = variable(self.state, self.source(array).chars), self.source(index).chars
-            self._budget.spend(len(elements) / 50)
+            self._budget.spend(len(elements) / 30)
             if which not in ("@", "*"):
                 return _element(elements, self.calculate(index))
         elif (which := self.source(node).chars) in ("@", "*"):
             elements = self.state.arguments
+            self._budget.spend(len(elements) / 50)
         else:
             return variable(self.state, which)[:1]
         if which == "@" or not joins or not elements:
@@ -213,6 +214,7 @@ class Expander:
         """`${name:-word}` and its kin. Quotes inside `word` hold."""
         subject, operator, *operands = node.children[1:-1]
         name, sign, value = self.source(subject).chars, operator.type, self._reference(subject, joins=quoted)
+        self._budget.spend(len(value) / 15)
         present = is_present(self.state, name, value, empty_counts=":" not in sign)
         if present is None:
             self.state.forget(assigned_names(self.source(node).chars))

@@ -91,6 +91,7 @@ class Shell(NamedTuple):
             state.forget_everything()
             state.status = Status.UNDECIDED
             return
+        state.weigh()
         with self.budget:
             self._dispatch(node, state, redirects)
 
@@ -105,7 +106,6 @@ class Shell(NamedTuple):
                 runs_a_command = re.search(r"`|\$\((?!\()", text_of(node, self.script).chars)
                 state.status = Status.UNDECIDED if runs_a_command else Status.YES
             case "declaration_command" | "unset_command":
-                self.budget.spend(len(state.variables) / 40)
                 declare(node, self._expander(state))
                 state.status = Status.USUALLY
             case "test_command":
@@ -368,13 +368,16 @@ class Shell(NamedTuple):
         expander, stdin = self._expander(state), None
         nodes = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
         for redirect in (*node.children_by_field_name("redirect"), *redirects):
+            given = None
             if redirect.type == "heredoc_redirect":
-                stdin = expander.heredoc(redirect)
+                given = expander.heredoc(redirect)
                 nodes += redirect.children_by_field_name("argument")
             elif redirect.type == "herestring_redirect":
-                stdin = expander.text(redirect.named_children[-1])
+                given = expander.text(redirect.named_children[-1])
             else:  # The parser takes the arguments after `> log` for further destinations.
                 nodes += redirect.children_by_field_name("destination")[1:]
+            if self.script.chars.startswith(("<", "0<"), redirect.start_byte):
+                stdin = given
         return expander.words(nodes), stdin
 
     def _command(self, node: Node, state: State, redirects: Sequence[Node]) -> None:

@@ -14,6 +14,7 @@ _LONGEST_TRIMMED = 1000
 
 
 def variable(state: State, name: str) -> Value:
+    state.budget.spend(0 if name.isidentifier() else len(state.arguments) / 100)
     if name in ("0", "BASH_SOURCE"):
         return (state.script_name,)
     if name.isdecimal():

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tree_sitter import Node
 
+from ..limits import Budget
 from ..text import ANY_WORDS, UNKNOWN, Text, computed, hole, join
 
 if TYPE_CHECKING:
@@ -59,6 +60,8 @@ class State:
     exports_all: bool | None = False
     unfollowed: frozenset[str] = frozenset({"RANDOM", "SECONDS", "LINENO"})
     """Names that need not hold what is assigned to them, as after `declare -i` or `readonly`."""
+    arrays: frozenset[str] = frozenset()
+    """Names that may be arrays, even of one element. Bash exports no array."""
     scopes: tuple[Mapping[str, Hidden], ...] = ()
     """What each running function hides, outermost first."""
     shopts: frozenset[str] = frozenset()
@@ -72,6 +75,8 @@ class State:
     """The working directory. It may have holes."""
     defaults: dict[int, str] = field(default_factory=dict)
     """Where a `${NAME:-default}` that was taken is written, with its name. All shells of a script share it."""
+    budget: Budget = field(default_factory=Budget)
+    """Shared too."""
     opaque: bool = False
     """Whether code that was not read may have set variables."""
     inherits: bool = False
@@ -113,7 +118,7 @@ class State:
     def child(self) -> "State":
         """What a program that this shell starts inherits."""
         variables = {
-            name: value if not value or (exported and len(value) == 1) else NOT_KNOWN
+            name: value if not value or (exported and len(value) == 1 and name not in self.arrays) else NOT_KNOWN
             for name, value in self.variables.items()
             if ((exported := self.exported.get(name, False)) is not False or not value) and name != "IFS"
         }
@@ -123,6 +128,7 @@ class State:
             functions=self.functions,
             folder=self.folder,
             defaults=self.defaults,
+            budget=self.budget,
             opaque=self.opaque,
             inherits=self.inherits,
             optional=self.optional,
@@ -137,6 +143,11 @@ class State:
             piped=self.piped,
         )
 
+    def weigh(self) -> None:
+        """Pays for an action that may copy one of the shell's tables."""
+        tables = (self.variables, self.functions, self.unfollowed, self.arrays, self.shopts, self.aliases, *self.scopes)
+        self.budget.spend((sum(map(len, tables)) + len(self.arguments)) / 300)
+
     def get(self, name: str) -> Text | None:
         value = self.variables.get(name)
         return value[0] if value else None
@@ -145,6 +156,7 @@ class State:
         return any(join(self.variables.get(name, ())).chars != join(before.get(name, ())).chars for name in names)
 
     def assign(self, name: str, value: Value) -> None:
+        self.budget.spend(0.02 + len(value) / 100)
         self.variables[name] = NOT_KNOWN if name in self.unfollowed else value
         if self.exports_all is not False:
             self.exported[name] = self.exported.get(name) or self.exports_all
@@ -165,11 +177,18 @@ class State:
 
     def forget_everything(self) -> None:
         """After code that was not read. It is taken to leave Slurm's variables, and how words are split, alone."""
-        self.forget([name for name in self.variables if not name.startswith(("SLURM", "IFS"))])
+        kept, lost = ("SLURM", "IFS"), Hidden(ANY_ARRAY, None, False)
+        self.budget.spend((len(self.variables) + sum(map(len, self.scopes))) / 80)
+        self.forget([name for name in self.variables if not name.startswith(kept)])
+        self.scopes = tuple(
+            {name: was if name.startswith(kept) or was.unfollowed else lost for name, was in scope.items()}
+            for scope in self.scopes
+        )
         self.opaque = True
 
     def hide(self, name: str) -> None:
         """Make `name` local to the innermost scope."""
+        self.weigh()
         self.scopes = (*self.scopes[:-1], {name: self._seen(name), **self.scopes[-1]})
 
     def _seen(self, name: str) -> Hidden:
@@ -224,7 +243,7 @@ class State:
         def knowledge(s: State) -> object:
             variables = {name: _chars(value) for name, value in s.variables.items()}
             exported = {name: sure for name, sure in s.exported.items() if sure is not False}
-            rest = (s.exports_all, s.unfollowed, s.shopts, s.folder, s.opaque, [set(scope) for scope in s.scopes])
+            rest = (s.exports_all, s.unfollowed, s.arrays, s.shopts, s.folder, s.opaque, [*map(set, s.scopes)])
             return variables, exported, _chars(s.arguments), {n: len(b) for n, b in s.functions.items()}, rest
 
         return knowledge(self) == knowledge(other)
@@ -258,6 +277,7 @@ def _merged(states: Sequence[State]) -> State:
         result.arguments = result.arguments if _chars(result.arguments) == _chars(other.arguments) else LOST_ARGUMENTS
         result.folder = result.folder if result.folder == other.folder else UNKNOWN
         result.unfollowed |= other.unfollowed
+        result.arrays |= other.arrays
         result.shopts |= other.shopts
         result.aliases |= other.aliases
         result.opaque |= other.opaque
