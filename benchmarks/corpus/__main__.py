@@ -1,7 +1,8 @@
-"""python -m benchmarks.corpus FOLDER [--part development|fresh|held-out] [--list]
+"""python -m benchmarks.corpus FOLDER [--part development|fresh|held-out|further] [--list]
 
 FOLDER holds a git checkout of each repository of repositories.txt at its commit, in the folder `owner/name`. Nothing in
-them is run. The reader was developed against all parts, `held-out` last. selection.txt says how that part was chosen.
+them is run. The reader was developed against all parts, in this order. selection.txt says how the last two were chosen.
+Use Python 3.12 or later, since some of the programs have its syntax.
 
 A launch is a line of a file with `#SBATCH` lines that starts a program of the repository which names Lightning's
 Trainer, Fabric or LightningCLI. It is compared if `check`, given no options, has no `not checked` for it. Where it has,
@@ -25,7 +26,7 @@ ABSENT_CONFIGURATION = re.compile(r"not composed: `[^`]*` was not found|\.(ya?ml
 TAKES_ARGUMENTS = re.compile(r"^[^#\n]*\$\{?[@*1-9]", re.M)
 ARGUMENTS = tomllib.loads(Path(__file__).with_name("arguments.toml").read_text())
 MISSED, WITH_ARGUMENTS = ("not compared", "absent configuration"), "compared with arguments"
-PARTS = ("development", "fresh", "held-out")
+PARTS = ("development", "fresh", "held-out", "further")
 NOT_SCRIPTS = (".md", ".rst", ".txt", ".py", ".ipynb", ".yaml", ".yml", ".html", ".out", ".log")
 
 
