@@ -143,15 +143,27 @@ def test_hydras_compose(agree):
     agree(HEAD + source + "hydra.utils.instantiate(c.trainer)", files=FILES)
 
 
-def test_nemos_runner_is_read_as_hydras(check_job):
+@pytest.mark.parametrize(
+    "checkout",
+    [
+        {},
+        {"nemo/__init__.py": "", "nemo/core/config/hydra_runner.py": "", "nemo/core/__init__.py": "not Python at all"},
+    ],
+    ids=["installed", "in its checkout"],
+)
+def test_nemos_runner_is_read_as_hydras(check_job, checkout):
     source = HEAD + (
         "from nemo.core.config import hydra_runner\nfrom nemo.utils.trainer_utils import resolve_trainer_cfg\n"
         "@hydra_runner(config_path='conf', config_name='other')\n"
         "def main(cfg): Trainer(**resolve_trainer_cfg(cfg.trainer)).fit(model)\nmain()\n"
     )
     job = JOB + "srun python train.py --config-path=. --config-name=a trainer.num_nodes=2 "
-    assert verdict(check_job(job, source, FILES)) == "CG101"
-    assert verdict(check_job(job + "gpus=4", source, FILES)) == "2 nodes x 4 tasks = 8 ranks"
+    assert verdict(check_job(job, source, FILES | checkout)) == "CG101"
+    assert verdict(check_job(job + "gpus=4", source, FILES | checkout)) == "2 nodes x 4 tasks = 8 ranks"
+
+
+def test_another_package_named_nemo_is_the_projects_own(agree):
+    agree(HEAD + "import nemo\nTrainer(devices=nemo.N)", files={"nemo/__init__.py": "N = 3"})
 
 
 @pytest.mark.parametrize(

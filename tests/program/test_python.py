@@ -334,3 +334,14 @@ def test_a_yaml_file_past_a_limit_is_parsed_once_and_not_trusted(check_job, monk
 )
 def test_values_that_grow_without_end_are_let_go(check_job, before):
     assert verdict(check_job(JOB + "srun python train.py", f"{HEAD}{before}\nTrainer(devices=4).fit(model)")) == "CG102"
+
+
+@pytest.mark.parametrize("place", ["lab", "src/lab"])
+@pytest.mark.parametrize(("packaging", "expected"), [("pyproject.toml", "CG102"), ("notes.txt", "not checked")])
+def test_a_projects_package_is_found_from_any_of_its_folders(check_job, place, packaging, expected):
+    files = {
+        packaging: "",
+        f"{place}/__init__.py": f"{HEAD}def train(n): Trainer(devices=n).fit(model)",
+        "examples/one/run.py": "import lab\nlab.train(4)",
+    }
+    assert verdict(check_job(f"{JOB}cd examples/one\nsrun python run.py", files=files)).startswith(expected)

@@ -14,10 +14,13 @@ from ..trace import Run
 from .choices import matching
 
 _IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+import[ \t(]+(\w*)|import[ \t]+([\w.]+))", re.M)
+_PACKAGING = ("pyproject.toml", "setup.cfg", "setup.py")
 _MOST_IMPORTS = 60
 _MOST_IMPORTS_IN_A_FILE = 1000
 # A folder or file of the project with one of these names is far more often data than a replacement.
 _NEVER_OWN = ("lightning", "pytorch_lightning", "torch", "hydra", "os", "sys", "builtins", "yaml", "omegaconf")
+# NeMo's examples run from its own checkout, which is then a library like any installed one.
+_IN_NEMO = "nemo/core/config/hydra_runner.py"
 _COMMON_LIBRARIES = [
     "PIL",
     "accelerate",
@@ -124,13 +127,16 @@ def locate_entry(run: Run, files: ProjectFiles) -> Entry:
     else:
         raise UnreadableError("it was not found")
     folder = os.path.dirname(os.path.abspath(source.path))
-    return Entry(source, [folder, *roots, os.path.dirname(folder)], function)
+    # Where the job leaves the root of a package's project, the package is there to be imported all the same.
+    is_package = any(files.locate(os.path.join(SUBMIT_FOLDER, name)) for name in _PACKAGING)
+    installed = [place for part in ("", "src") if is_package and (place := f"{SUBMIT_FOLDER}/{part}") not in roots]
+    return Entry(source, [folder, *roots, os.path.dirname(folder), *installed], function)
 
 
 def _console_script(command: str, folder: str, files: ProjectFiles) -> tuple[str, str, str]:
     """Its project, module and function. All three files say `command = module:function`, give or take quotes."""
     declaration = re.compile(rf"""(?<![\w.-]){re.escape(command)}["']?\s*=\s*["']?([\w.]+):(\w+)""")
-    for project, name in product((folder, SUBMIT_FOLDER), ("pyproject.toml", "setup.cfg", "setup.py")):
+    for project, name in product((folder, SUBMIT_FOLDER), _PACKAGING):
         path = files.locate(os.path.join(project, name))
         if path and (match := declaration.search(files.sources.read(path).text.chars)):
             return project, match[1], match[2]
@@ -167,7 +173,8 @@ def unread_packages(entry: Entry, sources: list[Source], files: ProjectFiles) ->
 
 
 def locate_module(name: str, importer: str, roots: list[str], files: ProjectFiles) -> str | None:
-    if name.partition(".")[0] in _NEVER_OWN:
+    top = name.partition(".")[0]
+    if top in _NEVER_OWN or (top == "nemo" and any(files.locate(os.path.join(root, _IN_NEMO)) for root in roots)):
         return None
     if dots := len(name) - len(name.lstrip(".")):
         roots = [os.path.join(os.path.dirname(os.path.abspath(importer)), *[".."] * (dots - 1))]
