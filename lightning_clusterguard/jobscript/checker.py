@@ -1,5 +1,6 @@
 """Checks one job script."""
 
+import contextlib
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -10,7 +11,7 @@ from .directives import Directives, override, read_directives
 from .files import Files
 from .gpus import open_binding
 from .layouts import Job, Layout, predict_job
-from .limits import Budget
+from .limits import Budget, LimitError
 from .options import Option
 from .report import Outcome, Problem, Report
 from .rules import form, start
@@ -58,17 +59,29 @@ def check(path: str, request: Request, replaced: Mapping[str, str] | None = None
     job = _job(directives) if in_job else Job(directives.options)
     arguments = submitted.arguments if submitted and request.arguments is None else request.arguments
 
-    def follow(way: Way | None) -> RunChecker:
+    def follow(way: Way | None, may_be_given: bool) -> RunChecker:
         files = Files(path, report.sources, submitted.folder if submitted else "")
         if _OTHER_INTERPRETER.match(script.text.chars[:256]):
             trace = Trace(job, unparsed=[script.text])
         else:
             trace = trace_script(
-                script, job, files, budget, arguments, in_batch_job=in_job, submitted=bool(submitted), way=way
+                script,
+                job,
+                files,
+                budget,
+                arguments,
+                in_batch_job=in_job,
+                submitted=bool(submitted),
+                way=way,
+                may_be_given=may_be_given,
             )
         return RunChecker(script, trace, files, in_job, request.supplied)
 
-    checker = follow(None)
+    checker, may_be_given = follow(None, False), False
+    # A script that stops at `[ -z "${TOKEN:-}" ] && exit 1` is meant to be given that variable.
+    with contextlib.suppress(LimitError):
+        if checker.trace.gives_up and len((further := follow(None, True)).trace.runs) > len(checker.trace.runs):
+            checker, may_be_given = further, True
     trace = report.trace = checker.trace
     results = [
         *ignored,
@@ -77,7 +90,7 @@ def check(path: str, request: Request, replaced: Mapping[str, str] | None = None
     ]
     launches = _with_alternatives(list(checker.check()), trace)
     if in_job and not trace.unparsed and (not launches or any(map(_is_open, launches))):
-        launches = _on_every_way(every_way(follow)) or launches
+        launches = _on_every_way(every_way(lambda way: follow(way, may_be_given))) or launches
     results += start.gpus_per_task_unset(report.sources) if in_job else ()  # By now the programs have been read too.
     seen, problems = set(), []
     for result in sorted([*results, *launches, *_unparsed(trace)], key=lambda result: result.start):

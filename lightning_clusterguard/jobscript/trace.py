@@ -20,7 +20,7 @@ from .layouts import Job, predict_job, predict_step, without_task_count
 from .limits import TOO_DEEP, Budget, LimitError
 from .options import Grammar, Option, Options, is_for_python, read_options
 from .shell.interpreter import Command, Shell
-from .shell.state import SUBMIT_FOLDER, State
+from .shell.state import SUBMIT_FOLDER, State, Status
 from .slurm_options import GPU_COUNTS, SRUN, invalid_values, miscounted_gpus
 from .slurm_variables import SIZE_NAMES, allocated_gpus, batch_variables, given_variables, left_behind, task_variables
 from .sources import Source, UnreadableError
@@ -100,6 +100,8 @@ class Trace:
     """The files that it is sure to start, and that nothing before may have brought."""
     logs: list[tuple[Option, str]] = field(default_factory=list)
     """srun's `--output` and `--error` with the folder they start from, where nothing before may have made a folder."""
+    gives_up: bool = False
+    """Whether it, or a script that it runs, is sure to exit with a failure."""
 
 
 def trace_script(
@@ -112,10 +114,12 @@ def trace_script(
     in_batch_job: bool,
     submitted: bool,
     way: Way | None = None,
+    may_be_given: bool = False,
 ) -> Trace:
     tracer = _Tracer(job, files, script, budget, in_batch_job, way)
     state = State(script_name=computed(os.path.abspath(script.path)), defaults=tracer.trace.defaults)
-    state.budget, state.inherits = budget, submitted or "export-file" in job.options
+    state.budget, state.may_be_given = budget, may_be_given
+    state.inherits = submitted or "export-file" in job.options
     if arguments is not None:
         state.arguments = tuple(map(computed, arguments))
     if in_batch_job:
@@ -127,7 +131,7 @@ def trace_script(
         if folder := job.options.value("chdir"):
             state.change_folder(folder)
     try:
-        Shell(script.text, tracer, tracer.budget).run(state)
+        tracer.walk(Shell(script.text, tracer, tracer.budget), state)
     except RecursionError:
         raise LimitError(TOO_DEEP) from None
     # What the job changes after its last program no longer matters.
@@ -154,6 +158,10 @@ class _Tracer:
             os.path.basename(name) for name in re.findall(r"""\s-[efrsx] +["']?([^\s"';]+)""", script.text.chars)
         }
         self._helper: Run | None = None
+
+    def walk(self, shell: Shell, state: State) -> None:
+        shell.run(state)
+        self.trace.gives_up |= state.ended == "exit" and state.status is Status.NO
 
     def unparsed(self, text: Text) -> None:
         self.trace.unparsed.append(text)
@@ -358,7 +366,7 @@ class _Tracer:
 
     def _subshell(self, command: Command, script: Text, name: Text, arguments: tuple[Text, ...]) -> None:
         state = replace(command.state, script_name=name, arguments=arguments, process=object())
-        Shell(script, self, self.budget, command.background, command.repeated).run(state)
+        self.walk(Shell(script, self, self.budget, command.background, command.repeated), state)
 
     def _other(self, command: Command, first: Word) -> None:
         """A command of the project's own, or a wrapper that is not known here."""

@@ -292,3 +292,33 @@ def test_a_file_may_decide_for_the_launch_that_works(check_job, script, status):
 @pytest.mark.parametrize("end", ["\\", " \\\n"])
 def test_a_continuation_at_the_end_of_the_file(check_job, end):
     assert verdict(check_job("", TRAIN, {"job.sh": f"#!/bin/bash\n{FOUR}{LAUNCH}{end}"})) == OK
+
+
+@pytest.mark.parametrize(
+    "guard",
+    [
+        'if [ -z "${TOKEN:-}" ]; then echo "set TOKEN" >&2; exit 1; fi',
+        '[[ -n ${TOKEN+x} ]] || exit 2; [ "${KEY-}" ] || exit 2',
+        'die() { exit 1; }; NAME=${1:-""}; [ -n "$NAME" ] || die',
+        'python --version; python prepare.py; [ -z "${TOKEN:-}" ] && exit 1',
+    ],
+)
+@pytest.mark.parametrize("inside", [False, True], ids=["the job", "a script that it runs"])
+def test_a_launch_behind_a_test_for_a_required_value_is_compared(check_job, guard, inside):
+    body = f"{guard}\nsrun python train.py ${{DEVICES:-2}}"
+    train = program("Trainer(devices=int(sys.argv[1]))", "import sys")
+    files = {"prepare.py": "", "run.sh": body}
+    (problem,) = check_job(f"{FOUR}\n{'bash run.sh $@' if inside else body}", train, files).problems
+    assert (problem.finding.code, problem.finding.severity) == ("CG101", "error")
+
+
+@pytest.mark.parametrize("name", ["DEVICES", "1"])
+def test_a_required_value_does_not_take_its_default(check_job, name):
+    script = f'{FOUR}\n[ -z "${{{name}:-}}" ] && exit 1\nsrun python train.py ${{{name}:-2}}'
+    train = program("Trainer(devices=int(sys.argv[1]))", "import sys")
+    assert verdict(check_job(script, train)).startswith("not checked: `devices` could not be determined")
+
+
+def test_an_optional_value_stays_empty_in_a_script_that_ends_with_a_failure(check_job):
+    train = program("Trainer(devices=len(sys.argv) + 3)", "import sys")
+    assert verdict(check_job(f"{FOUR}\nsrun python train.py ${{MORE:-}}\nexit 1", train)) == OK

@@ -216,6 +216,13 @@ class Expander:
         name, sign, value = self.source(subject).chars, operator.type, self._reference(subject, joins=quoted)
         self._budget.spend(len(value) / 15)
         present = is_present(self.state, name, value, empty_counts=":" not in sign)
+        is_only_tested = "+" in sign or not any(self.source(operand).chars.strip("\"'") for operand in operands)
+        if present is False and self.state.may_be_given and is_only_tested and not join(value).known:
+            present = None
+            if name.isidentifier():  # No later default of it holds either.
+                self.state.export({name: NOT_KNOWN})
+            elif not name.endswith("]"):
+                self.state.arguments = LOST_ARGUMENTS
         if present is None:
             self.state.forget(assigned_names(self.source(node).chars))
             return _elements((hole(*value),))

@@ -81,6 +81,8 @@ class State:
     """Whether code that was not read may have set variables."""
     inherits: bool = False
     """Whether the job was given variables that the script does not show, so that no default can be counted on."""
+    may_be_given: bool = False
+    """Whether `${NAME:-}` stands for a value that the submitter may give, and not for nothing."""
     launchers: "tuple[LaunchLine, ...]" = ()
     """What started this shell, outermost first. The shell only hands it on."""
     contained: bool = False
@@ -131,6 +133,7 @@ class State:
             budget=self.budget,
             opaque=self.opaque,
             inherits=self.inherits,
+            may_be_given=self.may_be_given,
             optional=self.optional,
             launchers=self.launchers,
             contained=self.contained,
