@@ -244,6 +244,7 @@ class State:
 
     def knows_as_much_as(self, other: "State") -> bool:
         def knowledge(s: State) -> object:
+            self.budget.spend(sum(map(len, s.variables.values())) / 200)
             variables = {name: _chars(value) for name, value in s.variables.items()}
             exported = {name: sure for name, sure in s.exported.items() if sure is not False}
             rest = (s.exports_all, s.unfollowed, s.arrays, s.shopts, s.folder, s.opaque, [*map(set, s.scopes)])
