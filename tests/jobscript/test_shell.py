@@ -106,6 +106,11 @@ def test_an_array_of_one_element_is_not_inherited(check_job, setup):
     assert not run.arguments[0].text.known
 
 
+def test_under_nullglob_an_unknown_value_may_take_its_word_away(check_job):
+    (run,) = check_job('shopt -s nullglob; python train.py a$N "a$N"').trace.runs
+    assert [str(word.text) for word in run.arguments] == ["...", "a..."]
+
+
 def test_nothing_in_a_script_or_program_is_run(check_job, tmp_path):
     script = "#SBATCH -N1\ntouch a; X=$(touch b); eval 'touch c'; srun python train.py `touch d` --config c.yaml"
     train = "open('e', 'w')\nfrom lightning.pytorch.cli import LightningCLI\nLightningCLI()"

@@ -79,6 +79,8 @@ def split(pieces: Sequence[Piece], state: State) -> Iterator[list[Piece]]:
 def finish(field: Sequence[Piece], state: State, *, may_list_files: bool) -> Text:
     """A pattern or a list in braces leaves a hole between the ends that all of its words share."""
     text = join(piece.text for piece in field)
+    if "nullglob" in state.shopts and UNKNOWN in _active(field, Kind.EXPANDED):  # It may be a pattern, and vanish.
+        return hole(text)
     if not re.search(r"[*?[{(]", text.chars):
         return text
     bare, active = _active(field, Kind.BARE), _active(field, Kind.BARE, Kind.EXPANDED)
