@@ -329,10 +329,10 @@ class Shell(NamedTuple):
 
     def _round(self, body: Sequence[Node], state: State) -> None:
         self._block(body, state)
-        if far := state if state.ended == FAR_JUMP else state.left.get(FAR_JUMP):
-            # It is taken to end this round or any loop around it.
-            ways = [self._copy(far) for _ in range(3)]
-            for way, kind in zip(ways, ("", "break", FAR_JUMP), strict=True):
+        if jumps := [far for far in (state, state.left.get(FAR_JUMP)) if far and far.ended == FAR_JUMP]:
+            # Each is taken to end this round or any loop around it.
+            ways = [self._copy(far) for far in jumps for _ in range(3)]
+            for way, kind in zip(ways, ("", "break", FAR_JUMP) * len(jumps), strict=True):
                 way.ended, way.left = kind, {}
             state.become_one_of([self._copy(state), *ways])
         state.arrive("continue")
