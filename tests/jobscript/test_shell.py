@@ -87,6 +87,7 @@ def test_arguments_are_those_that_bash_passes(check_job, tmp_path, script):
         "A=12; N=${A/1/}",
         "N=$((1 / 0))",
         "N=1; A[N=4]=1",
+        "N=1; declare -i N; f() { export $(cat settings); }; N=2 f",
         "for a in 1; do for ((i = 0; i < 2; i++)); do N=2; continue 2; done; N=1; continue 2; done",
         "A=(1 2); export 'A=3'; N=${#A[@]}",
         "N=1; f() { local N; source /site/settings.sh; }; f",

@@ -180,11 +180,11 @@ class State:
 
     def forget_everything(self) -> None:
         """After code that was not read. It is taken to leave Slurm's variables, and how words are split, alone."""
-        kept, lost = ("SLURM", "IFS"), Hidden(ANY_ARRAY, None, False)
+        kept = ("SLURM", "IFS")
         self.budget.spend((len(self.variables) + sum(map(len, self.scopes))) / 80)
         self.forget([name for name in self.variables if not name.startswith(kept)])
         self.scopes = tuple(
-            {name: was if name.startswith(kept) or was.unfollowed else lost for name, was in scope.items()}
+            {n: was if n.startswith(kept) else Hidden(ANY_ARRAY, None, was.unfollowed) for n, was in scope.items()}
             for scope in self.scopes
         )
         self.opaque = True
