@@ -105,6 +105,14 @@ def cause(odd: Snapshot, other: Snapshot) -> Cause:
     return Cause("", _CALLS[odd.activity] + (_OR_SKIPPED,) * skipped + (_OR_MORE_BATCHES,) * uneven)
 
 
+def cause_seen_alone(one: Snapshot) -> Cause:
+    """Where no other rank's place is known, the others may well have made the same call."""
+    why = cause(*sorted([one, Snapshot()], key=oddness, reverse=True))
+    if one.activity not in _TAKE_A_TENSOR:
+        return why
+    return Cause(why.note, (*why.fixes, f"if every rank does make that call, {_SHAPES.fixes[0]}"))
+
+
 def _evaluates(snapshot: Snapshot) -> bool:
     return any(frame.endswith((" validation_step", " test_step")) for frame in snapshot.frames)
 

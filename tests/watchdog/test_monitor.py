@@ -275,6 +275,14 @@ def test_ranks_in_one_call_are_not_told_to_make_it_on_every_rank():
     assert "on every rank: remove" in cause(here, replace(here, frames=("train.py:12 in step",))).fixes[0]
 
 
+def test_a_crash_that_is_judged_before_another_rank_is_seen_offers_both_readings():
+    last = waits("all-gather", 3, activity=Activity.ALL_GATHER, frames=("train.py:9 in step",))
+    view = View({rank: Process(f"node{rank + 1}") for rank in range(3)}, {}, {}, {0: Departure(Exit.CRASH, "", last)})
+    first, second = crash(view, 0, {}).help
+    assert "call `all_gather` on every rank" in first.text
+    assert "pad it to the largest" in second.text
+
+
 def test_a_crash_names_the_rank_that_strayed_although_gloo_aborted_another():
     usual = waits("all-reduce", 3, activity=Activity.BACKWARD)
     view = View({rank: Process(f"node{rank + 1}") for rank in range(3)}, {}, {}, {0: Departure(Exit.CRASH, "", usual)})

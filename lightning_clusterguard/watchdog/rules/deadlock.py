@@ -6,7 +6,7 @@ from ...catalog import When, rule
 from ...findings import Finding, count
 from ...peers.ranks import numbers
 from .. import wording
-from ..causes import cause, oddness
+from ..causes import cause, cause_seen_alone, oddness
 from ..proof import Mismatch
 from ..snapshot import Collective, Snapshot, View
 
@@ -54,10 +54,11 @@ def crash(view: View, rank: int, others: dict[int, Snapshot]) -> Finding:
     """gloo has aborted `rank`, because what arrived did not fit its operation."""
     last = view.departed[rank].last or Snapshot()
     headline = f"gloo aborted {wording.who(view, [rank])} in {operation(last.pending[0])}"
-    odd = max(others, key=lambda other: oddness(others[other]), default=None)
-    pair = sorted([last, Snapshot() if odd is None else others[odd]], key=oddness, reverse=True)
-    # gloo aborts whichever rank gets the message, which need not be the one that has strayed.
-    met_by = wording.who(view, [odd]) if odd is not None and pair[0] is not last else "another rank"
-    why = cause(*pair)
+    met_by, why = "another rank", cause_seen_alone(last)
+    if others:
+        odd = max(others, key=lambda other: oddness(others[other]))
+        pair = sorted([last, others[odd]], key=oddness, reverse=True)
+        # gloo aborts whichever rank gets the message, which need not be the one that has strayed.
+        met_by, why = met_by if pair[0] is last else wording.who(view, [odd]), cause(*pair)
     notes = [*wording.places(view, {rank: last} | others, past=True), why.note]
     return Finding("CG701", f"{headline}, which {met_by} met with one of another size", notes, why.fixes)
