@@ -108,6 +108,27 @@ def test_an_array_of_one_element_is_not_inherited(check_job, setup):
     assert not run.arguments[0].text.known
 
 
+@pytest.mark.parametrize(
+    ("array", "word"),
+    [
+        ("$(cat /dev/null) 1", '"2${A[@]}"'),
+        ("$(cat /dev/null) $(cat /dev/null) 1", "2${A[@]}"),
+        ("2 $(cat /dev/null)", '"${A[@]}1"'),
+        ("2 $(cat /dev/null) $(cat /dev/null)", '"${A[@]}"1'),
+    ],
+)
+def test_text_beside_an_array_has_no_sure_place_if_an_end_may_be_absent(check_job, array, word):
+    script = f"A=({array}); python train.py {word}"
+    assert subprocess.check_output(["bash", "-c", script.replace("python", "echo")]) == b"train.py 21\n"
+    (run,) = check_job(script).trace.runs
+    assert [str(word.text) for word in run.arguments] == ["..."]
+
+
+def test_an_unknown_element_leaves_the_other_words_of_an_array_known(check_job):
+    (run,) = check_job('A=($(cat a) 1 $(cat b)); B=(1 $(cat a) 2); python train.py "${A[@]}" "x${B[@]}y"').trace.runs
+    assert [str(word.text) for word in run.arguments] == ["...", "1", "...", "x1", "...", "2y"]
+
+
 def test_under_nullglob_an_unknown_value_may_take_its_word_away(check_job):
     (run,) = check_job('shopt -s nullglob; python train.py a$N "a$N"').trace.runs
     assert [str(word.text) for word in run.arguments] == ["...", "a..."]

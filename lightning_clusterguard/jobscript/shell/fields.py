@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from fnmatch import fnmatchcase
+from itertools import pairwise
 from typing import NamedTuple
 
 from ..text import UNKNOWN, Text, computed, hole, join
@@ -49,8 +50,19 @@ def with_home(pieces: Sequence[Piece], state: State, *, assigned: bool) -> Seque
     return [Piece(join(variable(state, "HOME"))), Piece(pieces[first].text[1:], Kind.BARE), *pieces[first + 1 :]]
 
 
+def _has_unsure_end(pieces: Sequence[Piece]) -> bool:
+    """In `"x${A[@]}y"` an unknown first or last element may be absent. Then `x` or `y` joins another one."""
+    return any(
+        piece.starts_word != following.starts_word and not (piece.text.known or piece.text.has_characters)
+        for piece, following in pairwise(pieces[1:])
+    )
+
+
 def split(pieces: Sequence[Piece], state: State) -> Iterator[list[Piece]]:
     """Where IFS has other characters than blanks, it is only worked out whether the text stays whole."""
+    if _has_unsure_end(pieces):
+        yield [Piece(hole(*(piece.text for piece in pieces)))]
+        return
     ifs = state.get("IFS") or computed(_BLANKS)
     blanks = "".join(blank for blank in _BLANKS if blank in ifs.chars)
     others = set(ifs.chars) - set(_BLANKS)
