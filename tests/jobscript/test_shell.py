@@ -43,6 +43,8 @@ DECIDED = [
     'A=a B=b; python train.py $A/$B.py "$A"/$B/c $A/${B}/$A$B $((1+1))/$B',
     "python train.py a\n\\\npython train.py b",
     'E=; python train.py ${E:-"a b"} "${E:-}" ${E:-}',
+    "shopt -s extglob; A=4\ng() { for N in @(f1|f2); do A=1; done; }\n"
+    'N="$(seq 2)" A=2\npython train.py a\npython train.py "$A"',
     "echo N=5 >/dev/null; source ./settings.sh; python train.py $N",
 ]
 

@@ -37,15 +37,23 @@ def parse(script: Text, budget: Budget) -> Node:
         chars = pattern.sub(mask, chars)
     data = chars.encode() + b"\n"
     root = _parse(data, budget)
-    # It takes a line such as `A=1 B=2` for the start of the command below, unless a semicolon ends it.
+    # One misreading can hide another, which shows only when the first is mended.
+    while (mended := _mended(root, data, chars)) != data:
+        data, root = mended, _parse(mended, budget)
+        budget.spend(root.descendant_count / 20)
+    return root
+
+
+def _mended(root: Node, data: bytes, chars: str) -> bytes:
     mended = bytearray(data)
+    # It takes a line such as `A=1 B=2` for the start of the command below, unless a semicolon ends it.
     for end in _joined_lines(root, data) if _TWO_ASSIGNMENTS.search(chars) else ():
         mended[end] = ord(";")
     # It ends a command's word at the parenthesis of `@(a|b)`.
     for found in _EXTENDED_PATTERN.finditer(chars):
         if (word := root.descendant_for_byte_range(found.start(), found.start() + 1)) and word.type == "word":
             mended[slice(*found.span())] = b"_" * len(found[0])
-    return root if mended == data else _parse(bytes(mended), budget)
+    return bytes(mended)
 
 
 def _joined_lines(root: Node, data: bytes) -> list[int]:
