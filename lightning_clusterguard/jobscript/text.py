@@ -48,6 +48,11 @@ class Text:
         return bool(_HOLE.sub("", self.chars)) or SPOOL in self.chars
 
     @property
+    def is_all_unknown(self) -> bool:
+        """Whether it cannot even be told if it is empty."""
+        return not self.known and not self.has_characters
+
+    @property
     def integer(self) -> int | None:
         return int(self.chars) if _INTEGER.fullmatch(self.chars) else None
 

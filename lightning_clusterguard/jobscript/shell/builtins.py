@@ -29,7 +29,7 @@ def assigned_value(node: Node, expander: Expander) -> tuple[str, Value]:
         before = expander.state.variables.get(name, NOT_KNOWN)
         if any(expander.source(child).chars.startswith("[") for child in nodes):
             return name, ANY_ARRAY
-        elements += NOT_KNOWN if len(elements) == 1 and not elements[0].has_characters and not elements[0].known else ()
+        elements += NOT_KNOWN if len(elements) == 1 and elements[0].is_all_unknown else ()
         return name, expander.bounded([*before, *elements] if sign.type == "+=" else elements)
     text = expander.text(right)
     before = expander.state.variables.get(name, NOT_KNOWN)  # Only now: the expansion may have assigned to it.

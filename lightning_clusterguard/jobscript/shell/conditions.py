@@ -102,7 +102,7 @@ def _test_double(words: Sequence[list[Node]], expander: Expander, depth: int = 0
 def _unary(sign: str, operand: Text) -> Status:
     if _FILE_TEST.fullmatch(sign):
         return Status.EITHER
-    if sign in ("-n", "-z") and (operand.known or operand.has_characters):
+    if sign in ("-n", "-z") and not operand.is_all_unknown:
         return truth(operand.has_characters == (sign == "-n"))
     return Status.UNDECIDED
 

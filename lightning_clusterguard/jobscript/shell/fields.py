@@ -53,7 +53,7 @@ def with_home(pieces: Sequence[Piece], state: State, *, assigned: bool) -> Seque
 def _has_unsure_end(pieces: Sequence[Piece]) -> bool:
     """In `"x${A[@]}y"` an unknown first or last element may be absent. Then `x` or `y` joins another one."""
     return any(
-        piece.starts_word != following.starts_word and not (piece.text.known or piece.text.has_characters)
+        piece.starts_word != following.starts_word and piece.text.is_all_unknown
         for piece, following in pairwise(pieces[1:])
     )
 
